@@ -1,0 +1,1 @@
+"""Selection, tables, figures and MLflow. Imports no torch, so that a table is quick."""

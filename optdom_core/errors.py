@@ -1,0 +1,20 @@
+"""Errors that the command line prints as one message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """Something that the user can mend. The message names the file or flag, and the cause."""
+
+
+class DamagedFileError(UserError):
+    """A file that optdom wrote no longer reads as it was written."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
+    choices = list(known)
+    by_folded = {choice.casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    hint = f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+    return UserError(f"unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}")

@@ -1,0 +1,30 @@
+"""DomainBed's seeds and splits, and the hash that names trials and data."""
+
+import hashlib
+import json
+
+import numpy as np
+
+OUT_FRACTION = 0.2
+
+
+def seed_hash(*parts: int | str) -> int:
+    """DomainBed's seed. The parts must be plain ints and strs, because their repr is hashed."""
+    return int(hashlib.md5(str(parts).encode(), usedforsecurity=False).hexdigest(), 16) % 2**31
+
+
+def out_split_size(examples: int) -> int:
+    return int(examples * OUT_FRACTION)
+
+
+def split_domain(examples: int, *, domain: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of a domain's in-split and of its out-split."""
+    order = np.random.RandomState(seed_hash(seed, domain)).permutation(examples)
+    held = out_split_size(examples)
+    return order[held:], order[:held]
+
+
+def digest(value: object) -> str:
+    """A short, stable name for anything that JSON can hold."""
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:20]

@@ -1,0 +1,1 @@
+"""The grid, the launcher and the command line."""

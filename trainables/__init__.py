@@ -1,0 +1,1 @@
+"""Data readers, backbones, the feature cache, the training loop and its Tune wrapper."""

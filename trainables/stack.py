@@ -1,0 +1,112 @@
+"""Many trials of one shape, trained as one batched model. A stack of one is the plain model."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+import torch
+from torch import Tensor
+from torch.func import functional_call, stack_module_state, vmap
+
+from optdom_core.algorithms import Algorithm, build_algorithm
+from optdom_core.batch import Batch, ClassBounds
+from optdom_core.noise import Noise, splitmix64
+from optdom_core.protocol import Schedule
+from optdom_core.specs import RunSpec, Value
+
+# The hyperparameters in which the trials of one stack may differ.
+PER_TRIAL = ("lr", "warmup", "weight_decay", "mlp_dropout", "lmbda")
+
+
+def optimiser_settings(spec: RunSpec) -> tuple[float, bool, float]:
+    """Neighbours in a stack that agree on these are updated by one fused kernel."""
+    hparams = spec.hparams
+    return float(hparams["lr"]), bool(hparams["warmup"]), float(hparams["weight_decay"])
+
+
+def stack_shape(spec: RunSpec) -> tuple[Value, ...]:
+    """Trials can share a stack exactly when this is equal."""
+    shared = sorted((name, value) for name, value in spec.hparams.items() if name not in PER_TRIAL)
+    return spec.data, spec.algorithm, len(spec.held_out), repr(shared)
+
+
+class Stack:
+    """The models, their optimiser and their running losses. `step` never waits for the device."""
+
+    def __init__(
+        self, specs: Sequence[RunSpec], schedule: Schedule, *, width: int, classes: int, device: torch.device
+    ) -> None:
+        self.schedule = schedule
+        self.models = [build_algorithm(spec, width=width, classes=classes).to(device) for spec in specs]
+        self._seeds = torch.tensor([spec.stream("noise") for spec in specs], device=device)
+        self._steps_taken = torch.zeros((), dtype=torch.int64, device=device)
+        self._totals: dict[str, Tensor] = {}
+        if len(specs) == 1:
+            self._parameters = list(self.models[0].parameters())
+            self._losses = self._single_losses
+        else:
+            self._parameters, self._losses = _batch_models(self.models)
+
+        groups, start = [], 0
+        for (peak, warmup, decay), run in groupby(specs, optimiser_settings):
+            trials = slice(start, start + len(list(run))) if len(specs) > 1 else slice(None)
+            start = trials.stop
+            views = [parameter.detach()[trials] for parameter in self._parameters]
+            rate = torch.zeros((), device=device)
+            groups.append(
+                {"params": views, "lr": rate, "weight_decay": decay, "trials": trials, "rule": (peak, warmup)}
+            )
+        self._optimiser = torch.optim.AdamW(groups, fused=True, capturable=device.type == "cuda")
+
+    def _single_losses(self, batch: Batch, keys: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        only = Batch(batch.inputs[0], batch.labels[0], batch.domains, batch.bounds)
+        return self.models[0](only, Noise(keys[0]))
+
+    def set_learning_rates(self, step: int) -> None:
+        for group in self._optimiser.param_groups:
+            peak, warmup = group["rule"]
+            group["lr"].fill_(self.schedule.learning_rate(step, peak=peak, warmup=warmup))
+
+    def step(self, batch: Batch) -> None:
+        """Inputs and labels have a leading trial dimension; the domain numbers are shared."""
+        self._steps_taken += 1
+        loss, terms = self._losses(batch, splitmix64(self._seeds, self._steps_taken))
+        # No trial's loss depends on another's weights, so the sum gives each its own gradient.
+        gradients = [part.contiguous() for part in torch.autograd.grad(loss.sum(), self._parameters)]
+        for group in self._optimiser.param_groups:
+            for view, gradient in zip(group["params"], gradients, strict=True):
+                view.grad = gradient[group["trials"]]
+        self._optimiser.step()
+        self._optimiser.zero_grad()
+        for name, value in terms.items():
+            if name not in self._totals:
+                self._totals[name] = torch.zeros_like(self._seeds, dtype=torch.float64)
+            self._totals[name] += value.detach()
+
+    def take_mean_losses(self, steps: int) -> list[dict[str, float]]:
+        """Each trial's mean losses over the `steps` steps since the last call."""
+        means = {name: (total / steps).tolist() for name, total in self._totals.items()}
+        for total in self._totals.values():
+            total.zero_()
+        return [{name: means[name][trial] for name in means} for trial in range(len(self.models))]
+
+
+def _batch_models(
+    models: list[Algorithm],
+) -> tuple[list[torch.nn.Parameter], Callable[[Batch, Tensor], tuple[Tensor, dict[str, Tensor]]]]:
+    """Stack the models' weights, and leave each model a view of its own, so that it follows the training."""
+    parameters, buffers = stack_module_state(list(models))
+    for trial, model in enumerate(models):
+        for name, parameter in model.named_parameters():
+            parameter.data = parameters[name].detach()[trial]
+
+    def one(
+        state: dict[str, Tensor], inputs: Tensor, labels: Tensor, key: Tensor, domains: Tensor, bounds: ClassBounds
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        return functional_call(models[0], state, (Batch(inputs, labels, domains, bounds), Noise(key)))
+
+    def losses(batch: Batch, keys: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        return vmap(one, in_dims=(0, 0, 0, 0, None, None))(
+            parameters | buffers, batch.inputs, batch.labels, keys, batch.domains, batch.bounds
+        )
+
+    return list(parameters.values()), losses
