@@ -13,17 +13,18 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .ridge import SubsetRidge
+from .ridge_lapack import LapackRidge
+from .ridge_padded import PaddedRidge
 
 C_VALUES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3)
 
 # 1 + 2 C trace(X'X) bounds the condition number. float32 serves up to the first limit; at the second
 # float64 would fail too, so C is held there. That takes features of several hundreds in every dimension.
-_FLOAT32_CONDITION = 5e5
+_FLOAT32_CONDITION = 2e6
 _FLOAT64_CONDITION = 1e15
 _TOLERANCE = 1e-5
 _MAX_STEPS = 1000
-_MEMORY = {"cpu": 2**28, "cuda": 2**32}
+_MEMORY = {"cpu": 2**29, "cuda": 2**32}
 
 
 def fit_svm_path(
@@ -32,14 +33,19 @@ def fit_svm_path(
     classes: int,
     c_values: Sequence[float] = C_VALUES,
     *,
-    together: int | None = None,
+    batched: bool | None = None,
 ) -> Tensor:
     """Weights [trial, C, class, width + 1], bias last, for each trial's [n, width] features.
 
-    `c_values` must rise. `together` is how many linear systems are padded into one batch: by default one on
-    a CPU, where padding only costs, and as many as fit on a GPU.
+    `c_values` must rise. `batched` pads the linear systems into batches, which is the default on a GPU.
     """
     trials, width, device = len(features), features[0].shape[1] + 1, features[0].device
+    if batched is None:
+        batched = device.type != "cpu"
+    if trials > 1 and not batched:
+        pairs = zip(features, labels, strict=True)
+        return torch.cat([fit_svm_path([rows], [truth], classes, c_values) for rows, truth in pairs])
+
     count = max(map(len, features)) + 1
     examples = features[0].new_zeros(trials, count, width)
     signs = examples.new_zeros(trials, classes, count)
@@ -48,28 +54,32 @@ def fit_svm_path(
         examples[trial, : len(rows), -1] = 1
         signs[trial, :, : len(rows)] = 2 * (truth == torch.arange(classes, device=device)[:, None]) - 1
 
-    memory = _MEMORY.get(device.type, _MEMORY["cpu"])
-    if together is None:
-        together = 1 if device.type == "cpu" else max(1, memory // (16 * width * (count + width)))
     # Each problem keeps a Hessian, so classes are taken a few at a time when those are large.
-    at_once = max(1, memory // (8 * trials * min(width, count) ** 2))
-    parts = [_fit_path(examples, part, c_values, together) for part in signs.split(at_once, dim=1)]
+    at_once = max(1, _MEMORY[device.type] // (8 * trials * min(width, count) ** 2))
+    parts = [_fit_path(examples, part, c_values, batched) for part in signs.split(at_once, dim=1)]
     return torch.cat(parts, dim=2)
 
 
-def _fit_path(examples: Tensor, signs: Tensor, c_values: Sequence[float], together: int) -> Tensor:
+def _fit_path(examples: Tensor, signs: Tensor, c_values: Sequence[float], batched: bool) -> Tensor:
     trials, classes, _ = signs.shape
-    owner = torch.arange(trials, device=signs.device).repeat_interleave(classes)
-    trace = torch.linalg.vector_norm(examples, dim=2).double().square().sum(1)[owner]
+    signs = signs.flatten(0, 1)
+    trace = torch.linalg.vector_norm(examples, dim=2).double().square().sum(1).repeat_interleave(classes)
     largest_trace = float(trace.max())
-    weights = examples.new_zeros(trials * classes, examples.shape[2])
+    weights = examples.new_zeros(len(signs), examples.shape[2])
     path, solver = [], None
     for c in c_values:
+        capped = (_FLOAT64_CONDITION / (2 * trace)).clamp_max(c)
         single = examples.dtype == torch.float32 and 2 * c * largest_trace <= _FLOAT32_CONDITION
         dtype = torch.float32 if single else torch.float64
         if solver is None or solver.dtype != dtype:
-            solver = _Newton(examples.to(dtype), signs.flatten(0, 1).to(dtype), owner, weights, together)
-        weights = solver.minimise((_FLOAT64_CONDITION / (2 * trace)).clamp_max(c).to(dtype))
+            solver = _Newton(examples.to(dtype), signs.to(dtype), weights.to(dtype), batched)
+        try:
+            weights = solver.minimise(capped.to(dtype))
+        except torch.linalg.LinAlgError:
+            # Rounding piled up in a Hessian: sum it again, in float64.
+            examples = examples.double()
+            solver = _Newton(examples, signs.double(), weights.double(), batched)
+            weights = solver.minimise(capped)
         path.append(weights.double().unflatten(0, (trials, classes)))
     return torch.stack(path, dim=1)
 
@@ -77,18 +87,18 @@ def _fit_path(examples: Tensor, signs: Tensor, c_values: Sequence[float], togeth
 class _Newton:
     """The state that one C hands to the next: weights, slacks and Hessians."""
 
-    def __init__(self, examples: Tensor, signs: Tensor, owner: Tensor, weights: Tensor, together: int) -> None:
+    def __init__(self, examples: Tensor, signs: Tensor, weights: Tensor, batched: bool) -> None:
         self.dtype = examples.dtype
-        self._examples = examples
         self._signs = signs
-        self._ridge = SubsetRidge(examples, signs, owner, together=together)
-        self._weights = weights.to(self.dtype)
+        self._ridge = (
+            PaddedRidge(examples, signs, memory=_MEMORY[examples.device.type])
+            if batched
+            else LapackRidge(examples[0], signs)
+        )
+        self._weights = weights.clone()
         # 1 - y w.x, and 0 on padding.
-        self._slack = signs.abs() - self._margins(self._weights)
-
-    def _margins(self, weights: Tensor) -> Tensor:
-        scores = self._examples @ weights.unflatten(0, (len(self._examples), -1)).mT
-        return self._signs * scores.mT.flatten(0, 1)
+        everything = torch.arange(len(signs), device=signs.device)
+        self._slack = signs.abs() - signs * self._ridge.scores(everything, weights)
 
     def minimise(self, c: Tensor) -> Tensor:
         unsolved = torch.arange(len(c), device=c.device)
@@ -103,7 +113,7 @@ class _Newton:
         weights, slack = self._weights[problems], self._slack[problems]
         inside = slack > 0
         direction = self._ridge.solve(problems, inside, 1 / (2 * c)) - weights
-        gain = self._margins(torch.zeros_like(self._weights).index_copy_(0, problems, direction))[problems]
+        gain = self._signs[problems] * self._ridge.scores(problems, direction)
         length = _line_search(weights, direction, slack, gain, c)[:, None]
         new_weights, new_slack = weights + length * direction, slack - length * gain
         self._weights[problems], self._slack[problems] = new_weights, new_slack

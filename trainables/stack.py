@@ -11,22 +11,8 @@ from optdom_core.algorithms import Algorithm, build_algorithm
 from optdom_core.batch import Batch, ClassBounds
 from optdom_core.noise import Noise, splitmix64
 from optdom_core.protocol import Schedule
-from optdom_core.specs import RunSpec, Value
-
-# The hyperparameters in which the trials of one stack may differ.
-PER_TRIAL = ("lr", "warmup", "weight_decay", "mlp_dropout", "lmbda")
-
-
-def optimiser_settings(spec: RunSpec) -> tuple[float, bool, float]:
-    """Neighbours in a stack that agree on these are updated by one fused kernel."""
-    hparams = spec.hparams
-    return float(hparams["lr"]), bool(hparams["warmup"]), float(hparams["weight_decay"])
-
-
-def stack_shape(spec: RunSpec) -> tuple[Value, ...]:
-    """Trials can share a stack exactly when this is equal."""
-    shared = sorted((name, value) for name, value in spec.hparams.items() if name not in PER_TRIAL)
-    return spec.data, spec.algorithm, len(spec.held_out), repr(shared)
+from optdom_core.shapes import optimiser_settings
+from optdom_core.specs import RunSpec
 
 
 class Stack:

@@ -1,29 +1,34 @@
-"""Ridge regressions on changing subsets of the same examples: the inner step of the SVM solver."""
+"""The SVM solver's inner step for a GPU: many ridge regressions, padded into one batch."""
 
 import torch
 from torch import Tensor
 
 
-class SubsetRidge:
+class PaddedRidge:
     """Minimises |X_A w - y_A|^2 + ridge |w|^2 for many problems, each with its own subset A.
 
     `examples` is [trials, n, d], and its last row in each trial is zero: it pads subsets of unequal size.
-    `signs` is [problems, n], zero on padding. `owner` gives each problem's trial.
+    `signs` is [problems, n], zero on padding. Each trial owns an equal run of the problems.
     """
 
-    def __init__(self, examples: Tensor, signs: Tensor, owner: Tensor, *, together: int) -> None:
+    def __init__(self, examples: Tensor, signs: Tensor, *, memory: int) -> None:
         self._examples = examples
         self._signs = signs
-        self._owner = owner
-        self._together = together
-        _, count, width = examples.shape
+        trials, count, width = examples.shape
+        self._owner = torch.arange(trials, device=signs.device).repeat_interleave(len(signs) // trials)
+        self._together = max(1, memory // (16 * width * (count + width)))
         self._kernel = examples @ examples.mT if count <= 2 * width else None
         # A small subset is cheaper as a system in its examples than as one in the dimensions.
         self._dual_limit = width // 2 if self._kernel is None else width
-        # X_A'X_A (the lower triangle) and X_A'y_A, for the subsets in `_summed`.
+        # X_A'X_A and X_A'y_A, for the subsets in `_summed`.
         self._gram: Tensor | None = None
         self._moment = examples.new_zeros(len(signs), width)
         self._summed = torch.zeros_like(signs, dtype=torch.bool)
+
+    def scores(self, problems: Tensor, weights: Tensor) -> Tensor:
+        """X w for the given problems."""
+        every = torch.zeros_like(self._moment).index_copy_(0, problems, weights)
+        return (every.unflatten(0, (len(self._examples), -1)) @ self._examples.mT).flatten(0, 1)[problems]
 
     def solve(self, problems: Tensor, subsets: Tensor, ridge: Tensor) -> Tensor:
         """The weights of the given problems. `subsets` and `ridge` have one row for each of them."""
@@ -65,8 +70,7 @@ class SubsetRidge:
         change = subsets.to(self._signs.dtype) - self._summed[problems].to(self._signs.dtype)
         numbers, rows = self._gather(problems, change != 0)
         weighted = rows * change.gather(1, numbers)[:, :, None]
-        gram = self._gram.index_select(0, problems)
-        _add_lower_product(gram, weighted, rows)
+        gram = self._gram[problems].baddbmm_(weighted.mT, rows)
         self._gram.index_copy_(0, problems, gram)
         self._moment[problems] += (self._signs[problems].gather(1, numbers)[:, None] @ weighted)[:, 0]
         self._summed[problems] = subsets
@@ -77,19 +81,10 @@ class SubsetRidge:
         trials, _, width = self._examples.shape
         gram = self._examples.new_zeros(trials, width, width)
         if everything:
-            _add_lower_product(gram, self._examples, self._examples)
+            gram = self._examples.mT @ self._examples
             self._moment = (self._signs.unflatten(0, (trials, -1)) @ self._examples).flatten(0, 1)
             self._summed = self._signs != 0
         return gram[self._owner]
-
-
-def _add_lower_product(total: Tensor, left: Tensor, right: Tensor) -> None:
-    """total += left' right, in bands that cover the lower triangle: Cholesky reads no more."""
-    width = total.shape[-1]
-    band = max(128, -(-width // 4))
-    for start in range(0, width, band):
-        stop = start + band
-        total[:, start:stop, :stop] += left[:, :, start:stop].mT @ right[:, :, :stop]
 
 
 def _solve_shifted(matrix: Tensor, ridge: Tensor, target: Tensor) -> Tensor:

@@ -1,0 +1,96 @@
+"""One default CAD trial on one core, beside the plain baseline. About 15 minutes; needs no Ray.
+
+    python benchmarks/trial.py FEATURES
+
+FEATURES holds PACS as stored features. Times are the process's CPU seconds on one thread.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from baseline import BaselineTrial, baseline_trial
+from common import default_trial, load_pacs
+
+from optdom.trainables.devices import Resident, one_thread
+from optdom.trainables.training import train
+from optdom.trainables.trials import run_trials
+from optdom_core.probes import ProbeData, fit_svm_probes
+from optdom_core.protocol import Schedule
+from optdom_core.specs import RunSpec
+from optdom_core.svm import C_VALUES, fit_svm_path
+
+
+def timed(work: Callable[[], object]) -> float:
+    started = time.process_time()
+    work()
+    return time.process_time() - started
+
+
+def bare_multiplications(spec: RunSpec, data: Resident) -> None:
+    """The head's two products forwards and three backwards, for every step."""
+    rows, hidden = int(spec.hparams["batch_size"]) * len(spec.sources), int(spec.hparams["mlp_width"])
+    width = data.features.shape[1]
+    x, h = torch.randn(rows, width), torch.randn(rows, hidden)
+    expand, project = torch.randn(hidden, width), torch.randn(width, hidden)
+    for _ in range(Schedule.of(spec.hparams, data.domains.info.sizes).steps):
+        for left, right in ((x, expand.T), (h, project.T), (x, project), (x.T, h), (h.T, x)):
+            torch.mm(left, right)
+
+
+def objective(weights: np.ndarray, c: float, z: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    signs = np.where(labels[:, None] == np.arange(len(weights)), 1.0, -1.0)
+    hinge = np.maximum(0, 1 - signs * (z @ weights[:, :-1].T + weights[:, -1]))
+    return (weights**2).sum(1) / 2 + c * (hinge**2).sum(0)
+
+
+def compare_probes(baseline: BaselineTrial, data: Resident) -> None:
+    """Our solver on the baseline's own representations."""
+    excess, agreement, same_c, seconds = [], [], 0, 0.0
+    rows, validation = torch.from_numpy(baseline.train), torch.from_numpy(baseline.validation)
+    for probed in baseline.checkpoints:
+        z = torch.from_numpy(probed.z)
+        started = time.process_time()
+        (probe,) = fit_svm_probes([ProbeData(z=z, labels=data.labels, train=rows, validation=validation)], data.classes)
+        seconds += time.process_time() - started
+        chosen = C_VALUES.index(probe.chosen["probe_c"])
+        same_c += chosen == probed.best
+        agreement.append(np.mean(probe.predict(z).numpy() == probed.models[chosen].predict(probed.z)))
+        path = fit_svm_path([z[rows]], [data.labels[rows]], data.classes)[0].numpy()
+        problem = probed.z[baseline.train], data.domains.labels[baseline.train]
+        for c, ours, model in zip(C_VALUES, path, probed.models, strict=True):
+            theirs = np.hstack([model.coef_, model.intercept_[:, None]])
+            excess.append(np.max(objective(ours, c, *problem) / objective(theirs, c, *problem) - 1))
+    theirs_seconds = baseline.probe_cpu_seconds
+    print(f"probes: LinearSVC {theirs_seconds:.0f} s, ours {seconds:.1f} s: {theirs_seconds / seconds:.0f}x")
+    print(f"objective over LinearSVC's, worst class, C and checkpoint: {max(excess):+.1e} (aim: at most 1e-3)")
+    print(f"predictions that agree at our chosen C, worst checkpoint: {min(agreement):.2%} (aim: 99.5%)")
+    print(f"the same C is chosen at {same_c} of {len(agreement)} checkpoints")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("features", type=Path)
+    parser.add_argument("--target", default="art_painting")
+    arguments = parser.parse_args()
+    data = Resident(load_pacs(arguments.features))
+    spec = default_trial(data.domains.info, arguments.target)
+    with one_thread():
+        next(train([spec], data))  # Pays for torch's lazy imports.
+        bare = timed(lambda: bare_multiplications(spec, data))
+        loop = timed(lambda: list(train([spec], data)))
+        print(f"training loop {loop:.1f} s, its bare multiplications {bare:.1f} s: {loop / bare:.2f}x (aim: at most 2)")
+    ours = timed(lambda: run_trials([spec], data))
+    with one_thread():
+        started = time.process_time()
+        baseline = baseline_trial(spec, data.domains)
+        plain = time.process_time() - started
+        print(f"whole trial: baseline {plain:.0f} s, ours {ours:.1f} s: {plain / ours:.1f}x (aim: at least 40)")
+        compare_probes(baseline, data)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""The five DomainBed benchmarks: the folder names that people have, and what a whole copy holds."""
+
+import re
+import unicodedata
+from dataclasses import dataclass, field
+
+
+def fold_name(name: str) -> str:
+    """One key for `Alarm Clock`, `Alarm_Clock` and `alarm_clock`, and for both ways to store an accent."""
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Benchmark:
+    name: str
+    folders: tuple[str, ...]
+    classes: int
+    # In DomainBed's order, with image counts where copies agree on them.
+    domains: dict[str, int | None]
+    domain_aliases: dict[str, str] = field(default_factory=dict)
+
+    def domain_named(self, folder: str) -> str | None:
+        names = {domain: domain for domain in self.domains} | self.domain_aliases
+        return {fold_name(alias): domain for alias, domain in names.items()}.get(fold_name(folder))
+
+
+BENCHMARKS = (
+    Benchmark(
+        name="VLCS",
+        folders=("VLCS",),
+        classes=5,
+        domains={"Caltech101": 1415, "LabelMe": 2656, "SUN09": 3282, "VOC2007": 3376},
+        domain_aliases={"CALTECH": "Caltech101", "SUN": "SUN09", "PASCAL": "VOC2007"},
+    ),
+    Benchmark(
+        name="PACS",
+        folders=("PACS", "kfold"),
+        classes=7,
+        domains={"art_painting": 2048, "cartoon": 2344, "photo": 1670, "sketch": 3929},
+    ),
+    Benchmark(
+        name="OfficeHome",
+        folders=("office_home", "OfficeHomeDataset_10072016", "office_home_dg"),
+        classes=65,
+        domains={"Art": 2427, "Clipart": 4365, "Product": 4439, "Real World": 4357},
+    ),
+    Benchmark(
+        name="TerraIncognita",
+        folders=("terra_incognita",),
+        classes=10,
+        domains=dict.fromkeys(("location_100", "location_38", "location_43", "location_46")),
+    ),
+    Benchmark(
+        name="DomainNet",
+        folders=("domain_net",),
+        classes=345,
+        domains={
+            "clipart": 48129,
+            "infograph": 51605,
+            "painting": 72266,
+            "quickdraw": 172500,
+            "real": 172947,
+            "sketch": 69128,
+        },
+    ),
+)
+
+
+def benchmark_named(name: str) -> Benchmark | None:
+    """The benchmark with this name or folder name, in any case."""
+    for benchmark in BENCHMARKS:
+        if fold_name(name) in map(fold_name, (benchmark.name, *benchmark.folders)):
+            return benchmark
+    return None

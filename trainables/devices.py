@@ -1,0 +1,51 @@
+"""Keeping features on a device, and making a CPU's arithmetic repeat."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+from torch import Tensor
+
+from optdom_core.domains import DomainSet
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Sums split over threads round differently, so a trial always has one, however many cores are free.
+
+    Denormal numbers are flushed: Adam's moments for dead units decay into them, and slow every step.
+    """
+    threads = torch.get_num_threads()
+    # NumPy measures each float type once, and warns if that happens while denormals are flushed.
+    np.finfo(np.float32), np.finfo(np.float64)
+    with threadpool_limits(1, user_api="blas"):
+        torch.set_num_threads(1)
+        torch.set_flush_denormal(True)
+        try:
+            yield
+        finally:
+            torch.set_flush_denormal(False)
+            torch.set_num_threads(threads)
+
+
+class Resident:
+    """A dataset on a device. On a CPU it shares the arrays, which Ray shares among a node's workers."""
+
+    def __init__(self, domains: DomainSet, device: torch.device | str = "cpu") -> None:
+        self.domains = domains
+        self.device = torch.device(device)
+        self.features = self.tensor(domains.features)
+        self.labels = self.tensor(domains.labels)
+        self.classes = len(domains.info.classes)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            return torch.from_numpy(array).to(self.device)
+
+    @property
+    def device_name(self) -> str:
+        return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else self.device.type

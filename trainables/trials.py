@@ -1,0 +1,103 @@
+"""Specs in, records out. This is all that a worker runs, and it needs neither Ray nor MLflow."""
+
+import math
+import platform
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import numpy as np
+import torch
+
+from optdom_core import __version__
+from optdom_core.algorithms import Algorithm
+from optdom_core.records import Checkpoint, Record
+from optdom_core.rows import row_named
+from optdom_core.shapes import optimiser_settings, stack_shape
+from optdom_core.specs import RunSpec
+
+from .devices import Resident, one_thread
+from .evaluation import Evaluator, fit_probes, probes_at_once
+from .training import train
+
+
+@dataclass
+class _Trial:
+    evaluator: Evaluator
+    checkpoints: list[Checkpoint] = field(default_factory=list)
+    divergence: str | None = None
+    model: Algorithm | None = None
+    losses: dict[str, float] = field(default_factory=dict)
+
+
+def run_trials(specs: Sequence[RunSpec], data: Resident, *, cuda_graphs: bool = False) -> list[Record]:
+    """Run trials of one shape, as one batched model if there are several. Records keep the specs' order."""
+    if len({stack_shape(spec) for spec in specs}) != 1:
+        raise ValueError("trials that run together must have one shape")
+    started, cpu_started = time.perf_counter(), time.process_time()
+    trials = {spec.id: _Trial(Evaluator(spec, data)) for spec in specs}
+    with one_thread():
+        if row_named(specs[0].algorithm).trains:
+            ordered = sorted(specs, key=optimiser_settings)
+            _train_and_evaluate([trials[spec.id] for spec in ordered], data, cuda_graphs)
+        else:
+            _evaluate(list(trials.values()), data, step=0)
+
+    provenance = {
+        "finished": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        "seconds": (time.perf_counter() - started) / len(specs),
+        "cpu_seconds": (time.process_time() - cpu_started) / len(specs),
+        "device": data.device_name,
+        "host": platform.node(),
+        "stack_size": len(specs),
+        "versions": {
+            "optdom": __version__,
+            "python": platform.python_version(),
+            "torch": str(torch.__version__),
+            "numpy": np.__version__,
+        },
+    }
+    return [
+        Record(
+            spec=trial.evaluator.spec,
+            status="diverged" if trial.divergence else "done",
+            checkpoints=tuple(trial.checkpoints),
+            error=trial.divergence,
+            provenance=provenance,
+        )
+        for trial in trials.values()
+    ]
+
+
+def _train_and_evaluate(trials: list[_Trial], data: Resident, cuda_graphs: bool) -> None:
+    previous = -1
+    for step, stack in train([trial.evaluator.spec for trial in trials], data, cuda_graphs=cuda_graphs):
+        for trial, model, losses in zip(trials, stack.models, stack.take_mean_losses(step - previous), strict=True):
+            trial.model, trial.losses = model, losses
+            if not trial.divergence and not all(map(math.isfinite, losses.values())):
+                trial.divergence = f"the loss was not finite by step {step}"
+        _evaluate([trial for trial in trials if not trial.divergence], data, step)
+        if all(trial.divergence for trial in trials):
+            return
+        previous = step
+
+
+def _evaluate(trials: list[_Trial], data: Resident, step: int) -> None:
+    size = probes_at_once(data)
+    for start in range(0, len(trials), size):
+        _evaluate_together(trials[start : start + size], data, step)
+
+
+def _evaluate_together(trials: list[_Trial], data: Resident, step: int) -> None:
+    usable, inputs = [], []
+    for trial in trials:
+        if probe_data := trial.evaluator.probe_data(trial.model):
+            usable.append(trial)
+            inputs.append(probe_data)
+        else:
+            trial.divergence = f"the representation overflowed by step {step}"
+    if usable:
+        probes = fit_probes([trial.evaluator.spec for trial in usable], inputs, data)
+        for trial, probe_data, probe in zip(usable, inputs, probes, strict=True):
+            trial.checkpoints.append(trial.evaluator.score(probe, probe_data.z, step, trial.losses))
