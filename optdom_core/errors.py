@@ -12,6 +12,10 @@ class DamagedFileError(UserError):
     """A file that optdom wrote no longer reads as it was written."""
 
 
+class SweepFailed(Exception):
+    """Trials failed. What did finish is in the store."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
     choices = list(known)
     by_folded = {choice.casefold(): choice for choice in choices}

@@ -1,24 +1,21 @@
 """Stored features: one .npz a domain, with `features`, `labels` and `classes`. Nothing is unpickled."""
 
 import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
 
+from optdom_core.arrays import FORMAT, UNREADABLE, pack_arrays
 from optdom_core.benchmarks import fold_name
 from optdom_core.domains import DomainSet, array_digest
 from optdom_core.errors import UserError
-from optdom_core.files import atomic_path
+from optdom_core.folders import LocalFolder
 from optdom_core.seeding import digest
 
 from .discovery import Found
 from .labelling import unify_labels
 
-FORMAT = 1
 _REQUIRED = ("features", "labels", "classes")
-# What reading a cut, altered or foreign .npz can raise.
-UNREADABLE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 def read_stored(found: Found, backbone: str) -> DomainSet:
@@ -92,14 +89,7 @@ def _problem(arrays: dict[str, np.ndarray]) -> str | None:
 
 
 def write_stored(data: DomainSet, folder: Path) -> None:
-    extra = {} if data.prompts is None else {"prompts": data.prompts}
+    shared = {"classes": np.array(data.info.classes)} | ({} if data.prompts is None else {"prompts": data.prompts})
     for domain, rows in data.rows.items():
-        with atomic_path(folder / f"{domain}.npz") as partial, partial.open("wb") as file:
-            np.savez(
-                file,
-                format=FORMAT,
-                features=data.features[rows],
-                labels=data.labels[rows],
-                classes=np.array(data.info.classes),
-                **extra,
-            )
+        arrays = {"features": data.features[rows], "labels": data.labels[rows]} | shared
+        LocalFolder(folder).write(f"{domain}.npz", pack_arrays(arrays))

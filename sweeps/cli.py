@@ -1,0 +1,63 @@
+"""The `optdom` command: results on standard output, all else on standard error."""
+
+import logging
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Sequence
+
+from tqdm import tqdm
+
+from optdom.trainables.worker import Worker
+from optdom_core.errors import SweepFailed, UserError
+
+from .arguments import build_parser
+
+log = logging.getLogger("optdom")
+
+
+class _AboveTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None, *, worker: type[Worker] = Worker) -> int:
+    """Exits with 1 if trials failed, 2 for a mistake of the user's, and 130 when stopped.
+
+    `worker` is for tests and benchmarks, whose trials must wait or fail on purpose.
+    """
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    flags = build_parser().parse_args(arguments)
+    flags.worker, flags.arguments = worker, arguments
+    log.handlers, log.propagate = [_AboveTheBar()], False
+    log.setLevel(logging.INFO)
+    # Slurm and `ray job stop` send SIGTERM.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        from .commands import COMMANDS
+
+        COMMANDS[flags.command](flags)
+    except UserError as error:
+        log.error("%s", error)
+        return 2
+    except SweepFailed as error:
+        log.error("%s", error)
+        return 1
+    except KeyboardInterrupt:
+        if flags.command in ("sweep", "cell", "features"):
+            again = shlex.join(["optdom", *arguments])
+            log.info("Stopped. What had finished is saved. To resume, run the same command again:\n  %s", again)
+        return 130
+    except BrokenPipeError:
+        # As under `| head`. Python would complain again as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

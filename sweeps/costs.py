@@ -1,0 +1,26 @@
+"""A trial's rough cost, to start the longest first and to tell the time left."""
+
+from optdom_core.protocol import Schedule
+from optdom_core.rows import row_named
+from optdom_core.specs import DataInfo, RunSpec
+
+# A training step's time over its plain matrix multiplications', as measured on PACS with one core.
+_STEP_FACTOR = {None: 1.25, "conditional-cad": 1.45, "cad": 1.6, "mi": 1.9, "ent": 4.0}
+
+
+def trial_cost(spec: RunSpec, info: DataInfo, width: int) -> float:
+    """In floating-point operations, or their worth in time."""
+    row = row_named(spec.algorithm)
+    examples = sum(size for name, size in zip(info.domains, info.sizes, strict=True) if name in spec.sources)
+    scoring = 2 * sum(info.sizes) * width * len(info.classes)
+    if row.needs_prompts:
+        return scoring
+    passes = 3 * width if spec.hparams["probe"] == "svm" else 50
+    probing = scoring + 2 * passes * examples * width * len(info.classes)
+    if not row.trains:
+        return probing
+    schedule = Schedule.of(spec.hparams, info.sizes)
+    weights = width * int(spec.hparams["mlp_width"])
+    batch = int(spec.hparams["batch_size"]) * len(spec.domains if row.sees_target else spec.sources)
+    training = schedule.steps * 10 * batch * weights * _STEP_FACTOR[row.bottleneck]
+    return training + len(schedule.checkpoints) * (probing + 4 * sum(info.sizes) * weights)

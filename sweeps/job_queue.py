@@ -1,0 +1,85 @@
+"""Which trials run next and together, and what follows a failure. It knows nothing of Ray."""
+
+from collections import Counter, deque
+from collections.abc import Sequence
+
+from optdom_core.records import Record
+from optdom_core.shapes import stack_shape
+from optdom_core.specs import RunSpec
+
+Job = tuple[RunSpec, ...]
+
+MOST_ERRORS = 3
+# A lost worker is usually a lost machine, and no fault of the trial's.
+MOST_LOST_WORKERS = 6
+FIRST_TRIALS = 6
+
+
+def make_jobs(specs: Sequence[RunSpec], costs: dict[str, float], *, stack: int) -> list[Job]:
+    """Stacks of at most `stack` trials, the longest first. Equals take turns among the cells."""
+    shapes: dict[object, list[RunSpec]] = {}
+    for spec in sorted(specs, key=lambda spec: (spec.seed, spec.draw)):
+        shapes.setdefault(stack_shape(spec), []).append(spec)
+    jobs: list[Job] = []
+    for alike in shapes.values():
+        count = -(-len(alike) // stack)
+        jobs += [tuple(alike[start::count]) for start in range(count)]
+    # To one digit, because the estimate is no better, and a cell's trials should not all start together.
+    return sorted(
+        jobs, key=lambda job: (-float(f"{sum(costs[spec.id] for spec in job):.0e}"), job[0].seed, job[0].draw)
+    )
+
+
+class JobQueue:
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self._waiting = deque(jobs)
+        self._errors: Counter[str] = Counter()
+        self._lost: Counter[str] = Counter()
+        # The first trials to start, each with the cause of its failure once it has failed for good.
+        self._first: dict[str, str | None] = {}
+        self._any_succeeded = False
+        self.handed_out = 0
+
+    def take(self) -> Job | None:
+        if not self._waiting:
+            return None
+        job = self._waiting.popleft()
+        self.handed_out += 1
+        if len(self._first) < FIRST_TRIALS:
+            self._first.setdefault(job[0].id, None)
+        return job
+
+    @property
+    def finished(self) -> bool:
+        return not self._waiting and not self.handed_out
+
+    def succeeded(self) -> None:
+        self.handed_out -= 1
+        self._any_succeeded = True
+
+    def failed(self, job: Job, error: str, *, worker_lost: bool) -> Record | None:
+        """Queue the job again, at the front. Returns a record if its trial is given up instead."""
+        self.handed_out -= 1
+        counts, most = (self._lost, MOST_LOST_WORKERS) if worker_lost else (self._errors, MOST_ERRORS)
+        counts.update(spec.id for spec in job)
+        tries = counts[job[0].id]
+        if len(job) > 1 and (not worker_lost or tries > 1):
+            # Halves find the trial at fault, and leave its neighbours their tries.
+            for spec in job:
+                del counts[spec.id]
+            self._waiting.extendleft([job[len(job) // 2 :], job[: len(job) // 2]])
+        elif tries < most:
+            self._waiting.appendleft(job)
+        else:
+            record = Record(spec=job[0], status="failed", error=error, provenance={"tries": tries})
+            if len(self._first) < FIRST_TRIALS or job[0].id in self._first:
+                self._first[job[0].id] = record.cause
+            return record
+        return None
+
+    @property
+    def common_failure(self) -> str | None:
+        """The cause, if the first trials all failed with it and nothing has worked: the rest would follow."""
+        causes = set(self._first.values())
+        hopeless = len(self._first) == FIRST_TRIALS and len(causes) == 1 and not self._any_succeeded
+        return causes.pop() if hopeless and not self.finished else None

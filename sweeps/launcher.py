@@ -1,0 +1,150 @@
+"""Running a queue of jobs through Ray Tune. Tune's own state is thrown away: the store is what resumes."""
+
+import json
+import os
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.search import Searcher
+
+from optdom.trainables.tune_trainable import FrozenJob
+from optdom.trainables.worker import Worker
+from optdom_core.records import Record
+
+from .job_queue import Job, JobQueue
+from .placement import Placement, patched_environment
+from .progress_bar import Progress
+from .tune_scheduler import ForgetfulScheduler
+
+_TUNE_ENVIRONMENT = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
+    "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+# Jobs that wait for a worker are what an autoscaler sees, so a cluster grows by up to this many at a time.
+_WAITING_JOBS = 16
+
+
+class _Stop(BaseException):
+    """Leaves Tune's loop at once. An Exception would first wait for the busy actors."""
+
+
+class _Dispatcher(tune.Callback):
+    """Carries jobs from the queue to Tune, and their outcomes back."""
+
+    def __init__(self, queue: JobQueue, progress: Progress, save: Callable[[Record], None], most: int | None) -> None:
+        self._queue, self._progress, self._save, self._most = queue, progress, save, most
+        self._jobs: dict[str, Job] = {}
+        self.problem: Exception | None = None
+
+    def next_config(self, trial_id: str) -> dict[str, str] | str | None:
+        if self._queue.finished:
+            return Searcher.FINISHED
+        if (self._most and self._queue.handed_out >= self._most) or not (job := self._queue.take()):
+            return None
+        self._jobs[trial_id] = job
+        return {"specs": json.dumps([spec.to_json() for spec in job])}
+
+    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self._progress.started(self._jobs[trial.trial_id])
+
+    def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        job, result = self._jobs.pop(trial.trial_id), trial.last_result
+        if "error" in result:
+            self._failed(job, result["error"], worker_lost=False)
+        else:
+            self._queue.succeeded()
+            self._keep([Record.from_json(record) for record in json.loads(result["records"])])
+
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        if job := self._jobs.pop(trial.trial_id, None):
+            error = trial.get_error() or ""
+            crashed = next((line for line in str(error).splitlines() if "CUDA error" in line), None)
+            cause = crashed or "the worker died (a lost machine, too little memory, or a crash)"
+            self._failed(job, f"{cause}\n{error}", worker_lost=True)
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        self._progress.refresh()
+        if self.problem or self._queue.common_failure:
+            raise _Stop
+
+    def _failed(self, job: Job, error: str, *, worker_lost: bool) -> None:
+        self._progress.stopped(job)
+        if record := self._queue.failed(job, error, worker_lost=worker_lost):
+            self._keep([record])
+
+    def _keep(self, records: list[Record]) -> None:
+        try:
+            for record in records:
+                self._save(record)
+                self._progress.finished(record)
+        except Exception as error:
+            # Tune would wrap it beyond recognition, so it is raised again outside.
+            self.problem = error
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tuner pickles its callbacks, to restore a run.
+
+
+class _QueueSearcher(Searcher):
+    def __init__(self, dispatcher: _Dispatcher) -> None:
+        super().__init__(metric="done", mode="max")
+        self._dispatcher = dispatcher
+
+    def suggest(self, trial_id: str) -> Any:
+        return self._dispatcher.next_config(trial_id)
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        pass
+
+    def save(self, checkpoint_path: str) -> None:
+        pass
+
+
+def run_jobs(
+    queue: JobQueue,
+    datasets: dict[str, ray.ObjectRef],
+    placement: Placement,
+    *,
+    worker: Worker,
+    progress: Progress,
+    save: Callable[[Record], None],
+) -> None:
+    """Returns when the queue is finished, or has found that every trial fails alike."""
+    dispatcher = _Dispatcher(queue, progress, save, placement.most_workers if placement.on_cluster else None)
+    environment = {name: value for name, value in os.environ.items() if name == "OPTDOM_CUDA_GRAPHS"}
+    trainable = tune.with_parameters(FrozenJob, datasets=datasets, worker=worker, environment=environment)
+    waiting = max(_WAITING_JOBS, placement.workers // 2) if placement.on_cluster else max(2, placement.workers // 2)
+    with (
+        tempfile.TemporaryDirectory(prefix="optdom-tune-") as scratch,
+        patched_environment(_TUNE_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(waiting)}),
+    ):
+        tuner = tune.Tuner(
+            tune.with_resources(trainable, {"cpu": 1, "gpu": int(placement.device == "cuda")}),
+            tune_config=tune.TuneConfig(
+                search_alg=_QueueSearcher(dispatcher),
+                scheduler=ForgetfulScheduler(),
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name="optdom",
+                storage_path=scratch,
+                verbose=0,
+                callbacks=[dispatcher],
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        )
+        try:
+            tuner.fit()
+        except _Stop:
+            if dispatcher.problem:
+                raise dispatcher.problem from None

@@ -1,0 +1,111 @@
+"""One writer to an output folder at a time, and the heartbeat that tells `optdom status` what it runs."""
+
+import json
+import os
+import platform
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+
+import psutil
+from filelock import FileLock, Timeout
+
+from optdom_core.errors import UserError
+from optdom_core.folders import LocalFolder
+from optdom_core.store import Store
+
+_HEARTBEAT = "heartbeat.json"
+_BEAT_SECONDS = 3
+_STALE_SECONDS = 60
+
+
+@dataclass(frozen=True, kw_only=True)
+class Heartbeat:
+    token: str
+    host: str
+    pid: int
+    time: float
+    running: list[str] = field(default_factory=list)
+    seconds_left: float | None = None
+
+
+class Lease:
+    """`activity` gives the ids of the running trials and the seconds left."""
+
+    def __init__(self) -> None:
+        self.activity: Callable[[], tuple[list[str], float | None]] = lambda: ([], None)
+        self.token = uuid.uuid4().hex
+
+    def beat(self, store: Store) -> None:
+        running, left = self.activity()
+        beat = Heartbeat(
+            token=self.token, host=platform.node(), pid=os.getpid(), time=time.time(), running=running, seconds_left=left
+        )
+        store.folder.write(_HEARTBEAT, json.dumps(vars(beat)).encode())
+
+
+def live_heartbeat(store: Store) -> Heartbeat | None:
+    try:
+        beat = Heartbeat(**json.loads(store.folder.read(_HEARTBEAT) or b""))
+    except (TypeError, ValueError):
+        return None
+    died_here = beat.host == platform.node() and not psutil.pid_exists(beat.pid)
+    return None if died_here or time.time() - beat.time > _STALE_SECONDS else beat
+
+
+@contextmanager
+def exclusive(store: Store) -> Iterator[Lease]:
+    """On a disk this is a lock that dies with its process. An object store has only the heartbeat."""
+    lease, folder = Lease(), store.folder
+    with ExitStack() as cleanup:
+        if isinstance(folder, LocalFolder):
+            try:
+                folder.path.mkdir(parents=True, exist_ok=True)
+                cleanup.enter_context(FileLock(folder.path / ".lock", timeout=0))
+            except Timeout:
+                raise _busy(store) from None
+            except OSError as error:
+                raise UserError(f"cannot write to {folder.path}: {error.strerror}") from None
+            folder.remove_partials()
+            lease.beat(store)
+        else:
+            _claim(store, lease)
+
+        stop = threading.Event()
+        heart = threading.Thread(target=_keep_beating, args=(store, lease, stop), daemon=True)
+        heart.start()
+        try:
+            yield lease
+        finally:
+            stop.set()
+            heart.join(timeout=2)
+            with suppress(UserError):
+                folder.remove(_HEARTBEAT)
+
+
+def _claim(store: Store, lease: Lease) -> None:
+    if live_heartbeat(store):
+        raise _busy(store)
+    lease.beat(store)
+    # Of two that start together, the later write wins. Should both slip through, records are still whole.
+    time.sleep(1)
+    if (beat := live_heartbeat(store)) and beat.token != lease.token:
+        raise _busy(store)
+
+
+def _keep_beating(store: Store, lease: Lease, stop: threading.Event) -> None:
+    while not stop.wait(_BEAT_SECONDS):
+        # If the store cannot be written, the next record will say so.
+        with suppress(UserError):
+            lease.beat(store)
+
+
+def _busy(store: Store) -> UserError:
+    beat = live_heartbeat(store)
+    holder = f" (process {beat.pid} on {beat.host})" if beat else ""
+    return UserError(
+        f"another optdom{holder} is writing to {store.location}. Wait for it, stop it, or give another --out."
+    )

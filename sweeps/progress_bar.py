@@ -1,0 +1,84 @@
+"""Progress on standard error: a bar on a terminal, and a line now and then in a log."""
+
+import logging
+import sys
+import time
+
+from tqdm import tqdm
+
+from optdom_core.records import Record
+
+from .job_queue import Job
+
+log = logging.getLogger("optdom")
+
+_SECONDS_BETWEEN_LINES = 30
+_SECONDS_BEFORE_A_HINT = 60
+
+
+def duration(seconds: float | None) -> str:
+    return "unknown" if seconds is None else tqdm.format_interval(seconds)
+
+
+class Progress:
+    """Time left comes from the trials' estimated costs, since the longest run first."""
+
+    def __init__(self, costs: dict[str, float]) -> None:
+        self._costs = costs
+        self._cost_left, self._cost_done = sum(costs.values()), 0.0
+        self._running: set[str] = set()
+        self._count = 0
+        self._first_start: float | None = None
+        self._end: float | None = None
+        self._last_line = self._last_busy = time.monotonic()
+        layout = "{percentage:3.0f}%|{bar}| {n}/{total} trials [{elapsed}{postfix}]"
+        self._bar = tqdm(total=len(costs), bar_format=layout, file=sys.stderr, disable=not sys.stderr.isatty())
+
+    def started(self, job: Job) -> None:
+        self._first_start = self._first_start or time.monotonic()
+        self._running.update(spec.id for spec in job)
+
+    def stopped(self, job: Job) -> None:
+        self._running.difference_update(spec.id for spec in job)
+
+    def finished(self, record: Record) -> None:
+        self._running.discard(record.spec.id)
+        self._count += 1
+        self._cost_left -= self._costs[record.spec.id]
+        if record.status != "done":
+            log.warning("%s %s: %s", record.spec.name, record.status, record.cause)
+        if record.status != "failed" and self._first_start:
+            self._cost_done += self._costs[record.spec.id]
+            now = time.monotonic()
+            self._end = now + (now - self._first_start) * self._cost_left / self._cost_done
+        self._bar.set_postfix_str(self._summary(), refresh=False)
+        self._bar.update()
+
+    def activity(self) -> tuple[list[str], float | None]:
+        left = None if self._end is None else max(0.0, self._end - time.monotonic())
+        return list(self._running), left
+
+    def refresh(self) -> None:
+        now = time.monotonic()
+        if self._running:
+            self._last_busy = now
+        elif now - self._last_busy > _SECONDS_BEFORE_A_HINT:
+            self._last_busy = now
+            log.info("Waiting for a worker. `ray status` shows whether one is on its way.")
+        if now - self._last_line > (_SECONDS_BETWEEN_LINES if self._bar.disable else 1):
+            self._last_line = now
+            self._show()
+
+    def close(self) -> None:
+        self._show()
+        self._bar.close()
+
+    def _show(self) -> None:
+        if self._bar.disable:
+            log.info("%d/%d trials, %s", self._count, len(self._costs), self._summary())
+        else:
+            self._bar.set_postfix_str(self._summary())
+
+    def _summary(self) -> str:
+        running, left = self.activity()
+        return f"{len(running)} running, time left {duration(left)}"

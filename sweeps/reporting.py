@@ -1,0 +1,42 @@
+"""Where results go as they arrive, and what is printed at the end."""
+
+import logging
+import shlex
+from contextlib import ExitStack
+
+from optdom.analysis.cells import compute_cells, default_rules
+from optdom.analysis.render import render
+from optdom.analysis.results import group_rows, load_trials
+from optdom.analysis.tracking_process import TrackingProcess
+from optdom_core.errors import SweepFailed
+from optdom_core.records import Record
+from optdom_core.store import Store
+
+log = logging.getLogger("optdom")
+
+
+class Reporter(ExitStack):
+    def __init__(self, store: Store, *, mlflow: bool) -> None:
+        super().__init__()
+        self._store = store
+        self._tracking = self.enter_context(TrackingProcess(store)) if mlflow else None
+        self._failed = 0
+
+    def save(self, record: Record) -> None:
+        self._store.write_record(record)
+        self._failed += record.status == "failed"
+        if self._tracking:
+            self._tracking.notify(record.spec.id)
+
+    def finish(self, datasets: set[str]) -> None:
+        """Print these datasets' tables, wait for MLflow, and raise if any trial failed."""
+        rows = [row for row in group_rows(load_trials(self._store)) if row.key.dataset in datasets]
+        print(render(compute_cells(rows, default_rules(rows))), end="", flush=True)
+        location = shlex.quote(self._store.location)
+        if self._tracking:
+            if self._tracking.finish():
+                log.info("To browse the runs in MLflow: optdom ui %s", location)
+            else:
+                log.warning("MLflow is behind. The records are safe; to catch it up: optdom log %s", location)
+        if self._failed:
+            raise SweepFailed(f"{self._failed} trials failed. For their causes: optdom status {location}")

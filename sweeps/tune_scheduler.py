@@ -1,0 +1,35 @@
+"""A first-in, first-out scheduler that keeps Tune's driver flat. The only use of Tune's private state.
+
+Ray's version is pinned, and a test fails if a new one moves these attributes.
+"""
+
+from typing import Any
+
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
+
+_FORGET_EVERY = 32
+
+
+class ForgetfulScheduler(FIFOScheduler):
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        controller = tune_controller._tune_controller
+        _forget_finished(controller)
+        # Tune hands a freed actor to the trial chosen here, and kills any actor that is starting for it.
+        # With short trials no new worker would ever finish starting, so such trials are passed over.
+        placed = controller._actor_manager._live_actors_to_ray_actors_resources
+        pending = [trial for trial in controller.get_trials() if trial.status == Trial.PENDING]
+        unplaced = (trial for trial in pending if controller._trial_to_actor.get(trial) not in placed)
+        return next(unplaced, pending[0] if pending else None)
+
+
+def _forget_finished(controller: Any) -> None:
+    """Tune keeps every finished trial, and scans them at each step. Their records are in the store."""
+    if len(controller._stopped_trials) + len(controller._failed_trials) < _FORGET_EVERY:
+        return
+    finished = controller._stopped_trials | controller._failed_trials
+    controller._trials[:] = [trial for trial in controller._trials if trial not in finished]
+    for kept in (controller._stopped_trials, controller._failed_trials, controller._trials_to_cache):
+        kept -= finished
+    for trial in finished:
+        controller._trial_metadata.pop(trial.trial_id, None)

@@ -1,0 +1,94 @@
+"""Filling the feature cache on Ray. Workers read the images; the driver alone writes the cache."""
+
+import logging
+import platform
+import sys
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from tqdm import tqdm
+
+from optdom_core.errors import SweepFailed, UserError
+
+from .backbones import Backbone
+from .encoding import Encoded, encode_images
+from .feature_cache import FeatureCache, Shard
+
+log = logging.getLogger("optdom")
+
+_IN_FLIGHT = 64
+# The backbone that this worker process last used, by fingerprint.
+_loaded: dict[str, Backbone] = {}
+
+
+def _unseen(paths: Sequence[Path]) -> str | None:
+    missing = next((path for path in paths if not path.is_file()), None)
+    return missing and (
+        f"the worker on {platform.node()} ({ray.util.get_node_ip_address()}) cannot see {missing}. Raw images must "
+        "be at the same path on every node. Mount them there, or run `optdom features` where they are and "
+        "give its output as --data-dir: stored features need no shared disk."
+    )
+
+
+def _extract(backbone: dict[str, ray.ObjectRef], paths: list[Path], device: str) -> Encoded | str:
+    """The features, or a message for the user, which Ray would bury in a traceback."""
+    if problem := _unseen(paths):
+        return problem
+    ((fingerprint, reference),) = backbone.items()
+    if fingerprint not in _loaded:
+        _loaded.clear()
+        _loaded[fingerprint] = ray.get(reference)
+    try:
+        return encode_images(_loaded[fingerprint], paths, device)
+    except UserError as error:
+        return str(error)
+
+
+def _check_nodes(paths: list[Path], device: str) -> None:
+    """Nodes that join later are checked by their first shard."""
+    resource = "GPU" if device == "cuda" else "CPU"
+    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get(resource)]
+    if len(ray.nodes()) > 1:
+        check = ray.remote(num_cpus=0)(_unseen)
+        pinned = [NodeAffinitySchedulingStrategy(node, soft=True) for node in nodes]
+        if problem := next(filter(None, ray.get([check.options(scheduling_strategy=on).remote(paths) for on in pinned])), None):
+            raise UserError(problem)
+
+
+def extract_features(name: str, shards: list[Shard], backbone: Backbone, cache: FeatureCache, device: str) -> np.ndarray:
+    features = {shard.key: cache.read(shard) for shard in shards}
+    if needed := list({shard.key: shard for shard in shards if features[shard.key] is None}.values()):
+        images = sum(len(shard.paths) for shard in needed)
+        log.info("Extracting %s features for %d images of %s.", backbone.label, images, name)
+        _check_nodes([shard.paths[0] for shard in needed], device)
+        # Ray would otherwise start a new process for each task that uses a GPU.
+        task = ray.remote(num_cpus=1, num_gpus=int(device == "cuda"), max_calls=0, max_retries=5)(_extract)
+        sent, waiting, running = {backbone.fingerprint: ray.put(backbone)}, iter(needed), {}
+        with tqdm(total=images, unit="image", file=sys.stderr, disable=None) as bar:
+            while True:
+                for shard in islice(waiting, _IN_FLIGHT - len(running)):
+                    running[task.remote(sent, shard.paths, device)] = shard
+                if not running:
+                    break
+                (finished,), _ = ray.wait(list(running))
+                shard, result = running.pop(finished), _result(finished)
+                for path in result.truncated:
+                    log.warning("%s is cut short, and was decoded as far as it goes", path)
+                cache.write(shard, result.features)
+                features[shard.key] = result.features
+                bar.update(len(shard.paths))
+    return np.concatenate([features[shard.key] for shard in shards])
+
+
+def _result(reference: ray.ObjectRef) -> Encoded:
+    try:
+        result = ray.get(reference)
+    except ray.exceptions.RayError as error:
+        raise SweepFailed(f"feature extraction failed: {error}") from None
+    if isinstance(result, str):
+        raise UserError(result)
+    return result

@@ -1,0 +1,39 @@
+"""What a worker keeps between jobs: its datasets on the device, and the stack sizes that fitted."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from optdom_core.domains import DomainSet
+from optdom_core.records import Record
+from optdom_core.shapes import stack_shape
+from optdom_core.specs import RunSpec, Value
+
+if TYPE_CHECKING:
+    from .devices import Resident
+
+
+class Worker:
+    """Imports torch on its first job, not before, so that Tune sees a new actor start quickly."""
+
+    def __init__(self, device: str) -> None:
+        self._device = device
+        self._limits: dict[tuple[Value, ...], int] = {}
+        self._resident: Resident | None = None
+
+    def run(self, specs: Sequence[RunSpec], domains: DomainSet) -> list[Record]:
+        from .devices import Resident
+        from .memory import free_memory, run_in_stacks, stack_limit
+        from .trials import run_trials
+
+        if self._resident is None or self._resident.domains is not domains:
+            self._resident = None  # Frees the GPU before the next dataset arrives.
+            self._resident = Resident(domains, self._device)
+        data, shape = self._resident, stack_shape(specs[0])
+        if shape not in self._limits and data.device.type == "cuda":
+            self._limits[shape] = stack_limit(specs[0], data.features.shape[1], free_memory(data.device))
+        run = partial(run_trials, data=data, cuda_graphs=os.environ.get("OPTDOM_CUDA_GRAPHS") == "1")
+        records, limit = run_in_stacks(specs, run, self._limits.get(shape, 2**16))
+        self._limits[shape] = limit
+        return records
