@@ -60,7 +60,11 @@ def compute_cells(rows: Sequence[RowTrials], rules: Sequence[str]) -> list[Cell]
 def compute_cell(row: RowTrials, rule: str, target: str) -> Cell:
     seeds, draws = row.seeds, row.draws
     partners = row.key.domains if rule == "leave-one-out" else (target,)
-    needed = [row.trials.get((frozenset((target, other)), *rest)) for other in partners for rest in product(seeds, draws)]
+    needed = [
+        row.trials.get((frozenset((target, other)), *rest))
+        for other in partners
+        for rest in product(seeds, draws)
+    ]
     choices = {seed: choice for seed in seeds if (choice := select(row, rule, target, seed, draws))}
     return Cell(
         row=row,

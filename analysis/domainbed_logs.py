@@ -15,7 +15,12 @@ log = logging.getLogger("optdom")
 _RESULTS = "results.jsonl"
 _DEFAULT_STEPS = 5001
 # Arguments that make a run a different experiment when they leave these values.
-_DEFAULTS = {"steps": None, "holdout_fraction": 0.2, "uda_holdout_fraction": 0, "task": "domain_generalization"}
+_DEFAULTS = {
+    "steps": None,
+    "holdout_fraction": 0.2,
+    "uda_holdout_fraction": 0,
+    "task": "domain_generalization",
+}
 
 
 def _result_files(folder: Path) -> list[Path]:
@@ -73,8 +78,12 @@ def _read_run(lines: list[Any], *, marked_done: bool) -> tuple[RunSpec, Record |
     count = sum(name.startswith("env") and name.endswith("_out_acc") for name in last)
     benchmark = benchmark_named(arguments["dataset"])
     known = benchmark and len(benchmark.domains) == count
-    domains = tuple(benchmark.domains) if benchmark and known else tuple(f"env{number}" for number in range(count))
-    settings = {name: arguments[name] for name, usual in _DEFAULTS.items() if arguments.get(name, usual) != usual}
+    domains = (
+        tuple(benchmark.domains) if benchmark and known else tuple(f"env{number}" for number in range(count))
+    )
+    settings = {
+        name: arguments[name] for name, usual in _DEFAULTS.items() if arguments.get(name, usual) != usual
+    }
     settings |= json.loads(arguments.get("hparams") or "{}")
     spec = RunSpec(
         dataset=arguments["dataset"],
@@ -96,7 +105,9 @@ def _read_run(lines: list[Any], *, marked_done: bool) -> tuple[RunSpec, Record |
 
 
 def _checkpoint(line: dict[str, Any], domains: int) -> Checkpoint:
-    inside, outside = ([float(line[f"env{n}_{split}_acc"]) for n in range(domains)] for split in ("in", "out"))
+    inside, outside = (
+        [float(line[f"env{n}_{split}_acc"]) for n in range(domains)] for split in ("in", "out")
+    )
     if not all(0 <= accuracy <= 1 for accuracy in inside + outside):
         raise ValueError(f"an accuracy at step {line['step']} is not between 0 and 1")
     return Checkpoint(step=int(line["step"]), in_accuracy=inside, out_accuracy=outside)

@@ -18,13 +18,26 @@ def explain_cell(row: RowTrials, target: str, rules: Sequence[str]) -> str:
             if choice := cell.choices.get(seed):
                 spec = choice.record.spec
                 drawn = {name: spec.hparams[name] for name in drawn_names(row)}
-                chosen = {name: value for name, value in choice.checkpoint.metrics.items() if name.startswith("probe")}
+                chosen = {
+                    name: value
+                    for name, value in choice.checkpoint.metrics.items()
+                    if name.startswith("probe")
+                }
                 hparams = " ".join(f"{name}={value}" for name, value in (drawn | chosen).items())
-                numbers = f"{cell.values[seed]:.2f}", f"{100 * choice.score:.2f}", spec.draw, choice.checkpoint.step
+                numbers = (
+                    f"{cell.values[seed]:.2f}",
+                    f"{100 * choice.score:.2f}",
+                    spec.draw,
+                    choice.checkpoint.step,
+                )
                 grid.append([str(seed), *map(str, numbers), spec.id, hparams])
             else:
                 grid.append([str(seed), "-", "-", "-", "-", "none to select", ""])
-        lines += ["", f"{RULES[rule].title}: {entry_text(entry_of(cell))} ({RULES[rule].meaning})", *text_grid(grid)]
+        lines += [
+            "",
+            f"{RULES[rule].title}: {entry_text(entry_of(cell))} ({RULES[rule].meaning})",
+            *text_grid(grid),
+        ]
     return "\n".join(lines)
 
 

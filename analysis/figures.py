@@ -29,12 +29,16 @@ def plot_cells(cells: Sequence[Cell], path: Path) -> None:
                         if cell.rule == rule and cell.mean is not None:
                             place, colour = targets.index(cell.target) + offset, f"C{number}"
                             face = colour if cell.complete else "none"
-                            axes.errorbar(place, cell.mean, cell.stderr, fmt="o", color=colour, mfc=face, capsize=3)
+                            axes.errorbar(
+                                place, cell.mean, cell.stderr, fmt="o", color=colour, mfc=face, capsize=3
+                            )
                 axes.set_xticks(range(len(targets)), [*map(one_line, domains), "Avg"])
                 axes.set_title(one_line(f"{dataset}: {RULES[rule].title}"))
                 axes.grid(axis="y", alpha=0.3)
             line[0].set_ylabel("Target accuracy (%)")
             handles = [line[0].plot([], [], "o", color=f"C{number}")[0] for number in range(len(rows))]
             line[-1].legend(handles, list(map(one_line, rows)), loc="upper left", bbox_to_anchor=(1, 1))
-        figure.supxlabel("Mean over seeds; bars are standard errors; hollow points are incomplete", fontsize="small")
+        figure.supxlabel(
+            "Mean over seeds; bars are standard errors; hollow points are incomplete", fontsize="small"
+        )
         figure.savefig(path, dpi=110)

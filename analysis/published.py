@@ -20,7 +20,9 @@ _PAPER_ROWS = {
 
 @cache
 def _figures() -> dict[tuple[str, str, str], tuple[float, float]]:
-    lines = csv.DictReader(files(__package__).joinpath("published.csv").read_text(encoding="utf-8").splitlines())
+    lines = csv.DictReader(
+        files(__package__).joinpath("published.csv").read_text(encoding="utf-8").splitlines()
+    )
     return {
         (line["selection"], line["row"], line["dataset"]): (float(line["mean"]), float(line["plus_minus"]))
         for line in lines

@@ -29,7 +29,9 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 
 
 def one_line(text: str) -> str:
-    return "".join(" " if unicodedata.category(character) in ("Cc", "Cs") else character for character in text)
+    return "".join(
+        " " if unicodedata.category(character) in ("Cc", "Cs") else character for character in text
+    )
 
 
 def escape_markdown(text: str) -> str:
@@ -71,15 +73,32 @@ def markdown_table(table: Table, link: Callable[[Cell], str | None] = lambda cel
                 line[column] = f"[{line[column]}]({address})"
     head, *body = (f"| {' | '.join(row)} |" for row in grid)
     notes = " ".join(map(escape_markdown, table.notes))
-    return "\n".join([f"### {escape_markdown(table.title)}", "", head, "|---" * len(grid[0]) + "|", *body, "", notes])
+    return "\n".join(
+        [f"### {escape_markdown(table.title)}", "", head, "|---" * len(grid[0]) + "|", *body, "", notes]
+    )
 
 
 def _latex(table: Table) -> str:
     head, *body = (" & ".join(row) + r" \\" for row in _aligned(_grid(table, _escape_latex)))
     caption = _escape_latex(" ".join([f"{table.title}.", *table.notes]))
     opening = [r"\begin{table}[ht]", r"\centering\small", rf"\caption{{{caption}}}"]
-    tabular = [rf"\begin{{tabular}}{{l{'c' * (len(table.columns) + 1)}}}", r"\toprule", head, r"\midrule", *body]
-    return "\n".join([r"% Needs \usepackage{booktabs}", *opening, *tabular, r"\bottomrule", r"\end{tabular}", r"\end{table}"])
+    tabular = [
+        rf"\begin{{tabular}}{{l{'c' * (len(table.columns) + 1)}}}",
+        r"\toprule",
+        head,
+        r"\midrule",
+        *body,
+    ]
+    return "\n".join(
+        [
+            r"% Needs \usepackage{booktabs}",
+            *opening,
+            *tabular,
+            r"\bottomrule",
+            r"\end{tabular}",
+            r"\end{table}",
+        ]
+    )
 
 
 def _facts(cell: Cell) -> dict[str, Any]:
@@ -109,21 +128,31 @@ def _csv_value(value: object) -> object:
     if isinstance(value, float):
         return round(value, 6)
     # A spreadsheet would run these as formulas.
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    return (
+        f"'{value}"
+        if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+        else value
+    )
 
 
 def _csv(cells: Sequence[Cell]) -> str:
     lines = list(map(_facts, cells))
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
-    writer.writerows([*map(list, lines[:1]), *([_csv_value(value) for value in line.values()] for line in lines)])
+    writer.writerows(
+        [*map(list, lines[:1]), *([_csv_value(value) for value in line.values()] for line in lines)]
+    )
     return output.getvalue()
 
 
 def _seed_facts(cell: Cell, seed: int) -> dict[str, Any]:
     facts: dict[str, Any] = {"seed": seed, "accuracy": cell.values[seed]}
     if choice := cell.choices.get(seed):
-        facts |= {"trial": choice.record.spec.id, "draw": choice.record.spec.draw, "step": choice.checkpoint.step}
+        facts |= {
+            "trial": choice.record.spec.id,
+            "draw": choice.record.spec.draw,
+            "step": choice.checkpoint.step,
+        }
     return facts
 
 
@@ -133,7 +162,9 @@ def _json(cells: Sequence[Cell]) -> str:
         "mean": "target in-split accuracy in percent, over n seeds",
         "stderr": "population standard deviation over seeds / sqrt(n)",
         "selection": {cell.rule: RULES[cell.rule].meaning for cell in cells},
-        "cells": [_facts(cell) | {"seeds": [_seed_facts(cell, seed) for seed in cell.values]} for cell in cells],
+        "cells": [
+            _facts(cell) | {"seeds": [_seed_facts(cell, seed) for seed in cell.values]} for cell in cells
+        ],
     }
     return json.dumps(document, indent=1) + "\n"
 

@@ -44,7 +44,9 @@ class RowKey:
     @classmethod
     def of(cls, spec: RunSpec) -> "RowKey":
         settings = tuple(sorted(spec.settings.items()))
-        return cls(spec.dataset, spec.backbone, spec.algorithm, settings, spec.data, spec.protocol, spec.domains)
+        return cls(
+            spec.dataset, spec.backbone, spec.algorithm, settings, spec.data, spec.protocol, spec.domains
+        )
 
     @property
     def settings_text(self) -> str:

@@ -57,12 +57,18 @@ class Rule:
 
 
 RULES = {
-    "oracle": Rule("Oracle selection", "the target's out-split picks the draw, at its last checkpoint", _oracle),
+    "oracle": Rule(
+        "Oracle selection", "the target's out-split picks the draw, at its last checkpoint", _oracle
+    ),
     "source": Rule(
-        "Source-validation selection", "the sources' mean out-split accuracy picks the draw and checkpoint", _source
+        "Source-validation selection",
+        "the sources' mean out-split accuracy picks the draw and checkpoint",
+        _source,
     ),
     "leave-one-out": Rule(
-        "Leave-one-out selection", "runs that also hold out each source pick the draw and checkpoint", _leave_one_out
+        "Leave-one-out selection",
+        "runs that also hold out each source pick the draw and checkpoint",
+        _leave_one_out,
     ),
 }
 

@@ -99,7 +99,9 @@ def _averages_table(cells: list[Cell]) -> Table:
         by_dataset = {cell.row.key.dataset: cell for cell in row_cells}
         entries = [entry_of(by_dataset.get(dataset)) for dataset in datasets]
         means = [entry.mean for entry in entries if entry.mean is not None]
-        marks = "".join(mark for mark in (DIVERGED, INCOMPLETE) if any(mark in entry.marks for entry in entries))
+        marks = "".join(
+            mark for mark in (DIVERGED, INCOMPLETE) if any(mark in entry.marks for entry in entries)
+        )
         overall = Entry(fmean(means), None, marks) if len(means) == len(datasets) else Entry()
         lines.append((label, _budget(row_cells), [*entries, overall]))
     title = f"Averages: {RULES[cells[0].rule].title}"
@@ -107,7 +109,10 @@ def _averages_table(cells: list[Cell]) -> Table:
 
 
 def _notes(cells: list[Cell]) -> list[str]:
-    notes = [f"Target in-split accuracy in percent, mean over n seeds; {RULES[cells[0].rule].meaning}.", _ERROR_NOTE]
+    notes = [
+        f"Target in-split accuracy in percent, mean over n seeds; {RULES[cells[0].rule].meaning}.",
+        _ERROR_NOTE,
+    ]
     if any(len(cell.values) == 1 for cell in cells):
         notes.append("One seed gives no error.")
     if not all(cell.complete for cell in cells):

@@ -114,7 +114,9 @@ class Tracker:
     def _run(self, key: str, name: str, kind: str, parent: _Run | None, start: int | None = None) -> _Run:
         if key not in self._runs:
             tags = {_KEY: key, "kind": kind} | ({"mlflow.parentRunId": parent.id} if parent else {})
-            self._runs[key] = _Run(self._client.create_run(self.experiment, start, tags, name[:250]).info.run_id)
+            self._runs[key] = _Run(
+                self._client.create_run(self.experiment, start, tags, name[:250]).info.run_id
+            )
         return self._runs[key]
 
     def _sweep_run(self) -> _Run:
@@ -154,7 +156,9 @@ class Tracker:
             }
             metrics = [Metric(name, value, now, 0) for name, value in figures.items() if value is not None]
             complete = str(all(cell.complete for cell in cells))
-            self._client.log_batch(run.id, metrics=metrics, tags=[RunTag(_NOTE, note), RunTag("complete", complete)])
+            self._client.log_batch(
+                run.id, metrics=metrics, tags=[RunTag(_NOTE, note), RunTag("complete", complete)]
+            )
             self._seal(run, digest(note))
 
     def _log_tables(self, cells: list[Cell]) -> None:
@@ -167,7 +171,9 @@ class Tracker:
             for rule in RULES:
                 for name, (ending, _) in FORMATS.items():
                     if chosen := [cell for cell in cells if cell.rule == rule]:
-                        Path(folder, f"table-{rule}.{ending}").write_text(render(chosen, name), encoding="utf-8")
+                        Path(folder, f"table-{rule}.{ending}").write_text(
+                            render(chosen, name), encoding="utf-8"
+                        )
             if cells:
                 plot_cells(cells, Path(folder, "accuracy.png"))
             self._client.log_artifacts(run.id, folder)
@@ -187,7 +193,9 @@ def cell_key(row: RowKey, target: str) -> str:
 def _curves(record: Record) -> list[tuple[str, float, int]]:
     """Accuracies in percent. Domains are numbered too, since MLflow's names take few characters."""
     spec, points = record.spec, []
-    names = [f"{number}-{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:100]}" for number, name in enumerate(spec.domains)]
+    names = [
+        f"{number}-{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:100]}" for number, name in enumerate(spec.domains)
+    ]
     sources = [spec.domains.index(name) for name in spec.sources]
     for checkpoint in record.checkpoints:
         splits = {"in": checkpoint.in_accuracy, "out": checkpoint.out_accuracy}

@@ -32,8 +32,7 @@ def cell_note(cells: Sequence[Cell], link: Callable[[RunSpec], str | None], tabl
         lines += ["| Seed | Accuracy | Selected trial |", "|---|---|---|"]
         for seed, choice in cell.choices.items():
             spec = choice.record.spec
-            lines.append(
-                f"| {seed} | {cell.values[seed]:.2f} | [draw {spec.draw}, step {choice.checkpoint.step}]({link(spec)}) |"
-            )
+            trial = f"[draw {spec.draw}, step {choice.checkpoint.step}]({link(spec)})"
+            lines.append(f"| {seed} | {cell.values[seed]:.2f} | {trial} |")
     note = "\n".join(lines)
     return note if len(note) <= _LONGEST else note[:_LONGEST].rpartition("\n")[0]

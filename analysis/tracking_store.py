@@ -44,7 +44,9 @@ class TrackingStore:
         home = Path(store.location) / "mlflow" if beside else cache_home() / "mlflow" / digest(store.location)
         if uri := os.environ.get("MLFLOW_TRACKING_URI"):
             plan = store.read_plan()
-            return cls(uri, f"optdom-{plan.sweep_id[:8] if plan else digest(store.location)[:8]}", home, ours=False)
+            return cls(
+                uri, f"optdom-{plan.sweep_id[:8] if plan else digest(store.location)[:8]}", home, ours=False
+            )
         return cls(f"sqlite:///{home / 'mlflow.db'}", "optdom", home, ours=True)
 
     @property
@@ -69,7 +71,7 @@ class TrackingStore:
         from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
         (self.home / "mlflow.db-journal").unlink(missing_ok=True)
-        # Creating it takes many transactions, and a kill between two would leave a schema that MLflow refuses.
+        # Creating it takes many transactions, and a kill between two leaves a schema that MLflow refuses.
         with atomic_path(database) as partial:
             SqlAlchemyStore(f"sqlite:///{partial}", str(self.artifacts)).engine.dispose()
 
@@ -81,8 +83,11 @@ class TrackingStore:
             found = connection.execute(query, (self.experiment,)).fetchone()
             if found and found[1] != self.artifacts:
                 values = {"id": found[0], "root": self.artifacts}
-                connection.execute("UPDATE experiments SET artifact_location = :root WHERE experiment_id = :id", values)
                 connection.execute(
-                    "UPDATE runs SET artifact_uri = :root || '/' || run_uuid || '/artifacts' WHERE experiment_id = :id",
+                    "UPDATE experiments SET artifact_location = :root WHERE experiment_id = :id", values
+                )
+                connection.execute(
+                    "UPDATE runs SET artifact_uri = :root || '/' || run_uuid || '/artifacts' "
+                    "WHERE experiment_id = :id",
                     values,
                 )

@@ -35,8 +35,24 @@ def serve(store: Store, port: int, catch_up: Callable[[], str]) -> None:
     except (OSError, OverflowError) as error:
         raise UserError(f"cannot listen on port {port} ({error}); give another with --port") from None
     page, root = catch_up(), f"http://127.0.0.1:{port}"
-    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", tracking.uri, "--workers", "1"]
-    command += ["--host", "127.0.0.1", "--port", str(port), "--artifacts-destination", str(tracking.home / "artifacts")]
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        "--backend-store-uri",
+        tracking.uri,
+        "--workers",
+        "1",
+    ]
+    command += [
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--artifacts-destination",
+        str(tracking.home / "artifacts"),
+    ]
     with (tracking.home / "server.log").open("w") as output:
         server = psutil.Popen(
             command, env=_SERVER_ENVIRONMENT | dict(os.environ), stdout=output, stderr=subprocess.STDOUT

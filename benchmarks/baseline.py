@@ -61,7 +61,8 @@ def baseline_trial(spec: RunSpec, data: DomainSet, device: str = "cpu") -> Basel
     pools = [torch.tensor(splits.inside[name]) for name in spec.sources]
     domains = torch.arange(len(pools), device=device).repeat_interleave(batch_size)
     trial = BaselineTrial(
-        train=torch.cat(pools).numpy(), validation=np.concatenate([splits.outside[name] for name in spec.sources])
+        train=torch.cat(pools).numpy(),
+        validation=np.concatenate([splits.outside[name] for name in spec.sources]),
     )
 
     for step in range(schedule.steps):
@@ -87,9 +88,12 @@ def baseline_trial(spec: RunSpec, data: DomainSet, device: str = "cpu") -> Basel
 def _probe(z: np.ndarray, data: DomainSet, spec: RunSpec, trial: BaselineTrial) -> Probed:
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         models = [LinearSVC(C=c).fit(z[trial.train], data.labels[trial.train]) for c in C_VALUES]
-    best = int(np.argmax([model.score(z[trial.validation], data.labels[trial.validation]) for model in models]))
+    best = int(
+        np.argmax([model.score(z[trial.validation], data.labels[trial.validation]) for model in models])
+    )
     correct, splits = models[best].predict(z) == data.labels, data.split(spec.seed)
     accuracy = {
-        name: (correct[splits.inside[name]].mean(), correct[splits.outside[name]].mean()) for name in spec.domains
+        name: (correct[splits.inside[name]].mean(), correct[splits.outside[name]].mean())
+        for name in spec.domains
     }
     return Probed(z, models, best, accuracy)

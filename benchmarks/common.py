@@ -1,8 +1,12 @@
 """What the benchmarks share."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from optdom.trainables.discovery import find_datasets
+from optdom.trainables.labelling import Labelling
 from optdom.trainables.stored import read_stored
 from optdom_core.domains import DomainSet
 from optdom_core.protocol import draw_hparams
@@ -27,3 +31,21 @@ def default_trial(info: DataInfo, target: str, *, seed: int = 0, draw: int = 0, 
         hparams=draw_hparams(info.name, info.backbone, "cad", draw=draw, seed=seed) | settings,
         settings=settings,
     )
+
+
+def synthetic(name: str, sizes: Sequence[int], classes: int, width: int = 512) -> DomainSet:
+    """Overlapping Gaussian classes, shifted by domain, at about the scale of real features."""
+    random = np.random.default_rng(0)
+    labels = {f"domain{number}": random.integers(classes, size=size) for number, size in enumerate(sizes)}
+    labelling = Labelling(tuple(f"class{number:03}" for number in range(classes)), labels)
+    data = DomainSet(
+        info=labelling.info(name, "synthetic", "synthetic"),
+        features=random.standard_normal((sum(sizes), width), dtype=np.float32),
+        labels=labelling.pooled(),
+    )
+    centres = random.standard_normal((classes, width), dtype=np.float32) * (2.5 / width**0.5)
+    for rows in data.rows.values():
+        part = data.features[rows]
+        part += centres[data.labels[rows]] + random.standard_normal(width, dtype=np.float32) * 0.1
+        part *= 0.3
+    return data

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
+
 from baseline import BaselineTrial, baseline_trial
 from common import default_trial, load_pacs
-
 from optdom.trainables.devices import Resident, one_thread
 from optdom.trainables.training import train
 from optdom.trainables.trials import run_trials
@@ -54,7 +54,9 @@ def compare_probes(baseline: BaselineTrial, data: Resident) -> None:
     for probed in baseline.checkpoints:
         z = torch.from_numpy(probed.z)
         started = time.process_time()
-        (probe,) = fit_svm_probes([ProbeData(z=z, labels=data.labels, train=rows, validation=validation)], data.classes)
+        (probe,) = fit_svm_probes(
+            [ProbeData(z=z, labels=data.labels, train=rows, validation=validation)], data.classes
+        )
         seconds += time.process_time() - started
         chosen = C_VALUES.index(probe.chosen["probe_c"])
         same_c += chosen == probed.best
@@ -66,7 +68,9 @@ def compare_probes(baseline: BaselineTrial, data: Resident) -> None:
             excess.append(np.max(objective(ours, c, *problem) / objective(theirs, c, *problem) - 1))
     theirs_seconds = baseline.probe_cpu_seconds
     print(f"probes: LinearSVC {theirs_seconds:.0f} s, ours {seconds:.1f} s: {theirs_seconds / seconds:.0f}x")
-    print(f"objective over LinearSVC's, worst class, C and checkpoint: {max(excess):+.1e} (aim: at most 1e-3)")
+    print(
+        f"objective over LinearSVC's, worst class, C and checkpoint: {max(excess):+.1e} (aim: at most 1e-3)"
+    )
     print(f"predictions that agree at our chosen C, worst checkpoint: {min(agreement):.2%} (aim: 99.5%)")
     print(f"the same C is chosen at {same_c} of {len(agreement)} checkpoints")
 
@@ -82,13 +86,15 @@ def main() -> None:
         next(train([spec], data))  # Pays for torch's lazy imports.
         bare = timed(lambda: bare_multiplications(spec, data))
         loop = timed(lambda: list(train([spec], data)))
-        print(f"training loop {loop:.1f} s, its bare multiplications {bare:.1f} s: {loop / bare:.2f}x (aim: at most 2)")
+        print(f"training loop {loop:.1f} s, bare multiplications {bare:.1f} s: {loop / bare:.2f}x (aim: 2x)")
     ours = timed(lambda: run_trials([spec], data))
     with one_thread():
         started = time.process_time()
         baseline = baseline_trial(spec, data.domains)
         plain = time.process_time() - started
-        print(f"whole trial: baseline {plain:.0f} s, ours {ours:.1f} s: {plain / ours:.1f}x (aim: at least 40)")
+        print(
+            f"whole trial: baseline {plain:.0f} s, ours {ours:.1f} s: {plain / ours:.1f}x (aim: at least 40)"
+        )
         compare_probes(baseline, data)
 
 

@@ -16,7 +16,9 @@ class Algorithm(nn.Module):
 
     weight: Tensor
 
-    def __init__(self, head: ResidualHead, bottleneck: Bottleneck, classifier: nn.Linear, weight: float) -> None:
+    def __init__(
+        self, head: ResidualHead, bottleneck: Bottleneck, classifier: nn.Linear, weight: float
+    ) -> None:
         super().__init__()
         self.head = head
         self.bottleneck = bottleneck

@@ -27,7 +27,9 @@ def unpack_arrays(content: bytes, names: tuple[str, ...], where: str) -> dict[st
                 raise DamagedFileError(f"the checksum of {broken} does not match")
         with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
             if (version := int(arrays["format"])) != FORMAT:
-                raise UserError(f"{where} has format {version}, and this optdom reads {FORMAT}; upgrade optdom")
+                raise UserError(
+                    f"{where} has format {version}, and this optdom reads {FORMAT}; upgrade optdom"
+                )
             return {name: arrays[name] for name in names}
     except UNREADABLE as error:
         raise DamagedFileError(str(error)) from None

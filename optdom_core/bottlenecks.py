@@ -44,9 +44,7 @@ def _domain_contrast(z: Tensor, domains: Tensor, pairs: Tensor, temperature: flo
     z is [..., n, width], domains [..., n] and pairs [..., n, n]. An anchor counts if it has a pair across
     domains; if none has, the result is 0 with a zero gradient.
     """
-    z = z.to(torch.promote_types(z.dtype, torch.float32))
-    with torch.autocast(z.device.type, enabled=False):
-        logits = z @ z.mT / temperature
+    logits = z @ z.mT / temperature
     across = pairs & (domains.unsqueeze(-1) != domains.unsqueeze(-2))
     counts = across.any(-1, keepdim=True)
     # Rows that do not count keep every entry in both terms, which then cancel: all -inf would give NaN.

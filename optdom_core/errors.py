@@ -16,9 +16,14 @@ class SweepFailed(Exception):
     """Trials failed. What did finish is in the store."""
 
 
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    by_folded = {choice.casefold(): choice for choice in known}
+    nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
     choices = list(known)
-    by_folded = {choice.casefold(): choice for choice in choices}
-    nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
-    hint = f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
-    return UserError(f"unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}")
+    return UserError(
+        f"unknown {kind} {name!r}.{did_you_mean(name, choices)} Choose from: {', '.join(choices)}"
+    )

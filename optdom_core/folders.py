@@ -81,7 +81,9 @@ class ObjectFolder:
 
         address, _, options = uri.partition("?")
         if "@" in address.split("/")[2]:
-            raise UserError("the output URI holds credentials, which would be logged; give them in the environment")
+            raise UserError(
+                "the output URI holds credentials, which would be logged; give them in the environment"
+            )
         self.location = address.rstrip("/") + (f"?{options}" if options else "")
         self._fs = fs
         try:
@@ -109,7 +111,9 @@ class ObjectFolder:
 
     def names(self, subfolder: str) -> list[str]:
         with _naming("read", f"{self.location}/{subfolder}"):
-            found = self._system.get_file_info(self._fs.FileSelector(f"{self._root}/{subfolder}", allow_not_found=True))
+            found = self._system.get_file_info(
+                self._fs.FileSelector(f"{self._root}/{subfolder}", allow_not_found=True)
+            )
         return sorted(info.base_name for info in found if info.is_file and not info.base_name.startswith("."))
 
     def move(self, name: str, new_name: str) -> None:

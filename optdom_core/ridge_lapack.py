@@ -38,7 +38,9 @@ class LapackRidge:
     def solve(self, problems: Tensor, subsets: Tensor, ridge: Tensor) -> Tensor:
         """The weights of the given problems. `subsets` and `ridge` have one row for each of them."""
         weights = [
-            (self._solve_dual if subset.sum() <= self._dual_limit else self._solve_primal)(problem, subset, shift)
+            (self._solve_dual if subset.sum() <= self._dual_limit else self._solve_primal)(
+                problem, subset, shift
+            )
             for problem, subset, shift in zip(problems.tolist(), subsets.numpy(), ridge.tolist(), strict=True)
         ]
         return torch.from_numpy(np.stack(weights))
@@ -68,7 +70,9 @@ class LapackRidge:
         self._factor[:] = gram
         return self._solve_shifted(self._factor, ridge, moment)
 
-    def _start_sums(self, signs: np.ndarray, *, everything: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _start_sums(
+        self, signs: np.ndarray, *, everything: bool
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Sums over no example, or over all of them, which the problems share."""
         if not everything:
             return np.zeros(len(signs), bool), np.zeros_like(self._factor), np.zeros_like(self._examples[0])

@@ -19,7 +19,10 @@ def snapshot_names(store: Store) -> set[str]:
 def save_features(store: Store, data: DomainSet) -> None:
     with np.errstate(over="ignore"):
         halved = data.features.astype(np.float16)
-    info = vars(data.info) | {"classes_present": list(map(sorted, data.info.classes_present)), "prompts": None}
+    info = vars(data.info) | {
+        "classes_present": list(map(sorted, data.info.classes_present)),
+        "prompts": None,
+    }
     arrays = {
         "features": halved if np.array_equal(halved, data.features) else data.features,
         "labels": data.labels,

@@ -67,7 +67,9 @@ class Store:
             for start in range(0, len(trials), _READ_AT_ONCE):
                 part = trials[start : start + _READ_AT_ONCE]
                 local = isinstance(self.folder, LocalFolder)
-                yield from filter(None, map(self.read_record, part) if local else pool.map(self.read_record, part))
+                yield from filter(
+                    None, map(self.read_record, part) if local else pool.map(self.read_record, part)
+                )
 
     def write_record(self, record: Record) -> None:
         """A failure never replaces a result, and a result that is replaced by another one is kept."""
@@ -88,7 +90,9 @@ class Store:
             log.warning("%s/%s is damaged (%s); it is set aside as %s", self.location, name, cause, kept)
         elif not self._quiet and name not in self._reported:
             self._reported.add(name)
-            log.warning("%s/%s is damaged (%s); run the sweep again to replace it", self.location, name, cause)
+            log.warning(
+                "%s/%s is damaged (%s); run the sweep again to replace it", self.location, name, cause
+            )
 
     def _read_record(self, name: str) -> Record | None:
         body = self._read(name)
@@ -123,5 +127,7 @@ def _unseal(content: bytes, where: str) -> dict[str, Any]:
     if not isinstance(body, dict) or body.pop("checksum", None) != digest(body):
         raise DamagedFileError("its checksum does not match")
     if (version := body.pop("format", None)) != FORMAT:
-        raise UserError(f"{where} has format {version}, and this optdom reads format {FORMAT}; upgrade optdom")
+        raise UserError(
+            f"{where} has format {version}, and this optdom reads format {FORMAT}; upgrade optdom"
+        )
     return body

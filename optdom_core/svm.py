@@ -5,7 +5,7 @@ For each class against the rest, with a constant feature for the bias:
     minimise |w|^2 / 2 + C * sum_i max(0, 1 - y_i w.x_i)^2
 
 While the set of examples inside the margin stays the same this is a ridge regression on that set. So each
-step solves that regression and moves towards its solution by an exact line search (Keerthi and DeCoste, 2005).
+step solves that regression, and moves towards its solution by an exact line search.
 """
 
 from collections.abc import Sequence

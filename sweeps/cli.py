@@ -48,7 +48,9 @@ def main(arguments: Sequence[str] | None = None, *, worker: type[Worker] = Worke
     except KeyboardInterrupt:
         if flags.command in ("sweep", "cell", "features"):
             again = shlex.join(["optdom", *arguments])
-            log.info("Stopped. What had finished is saved. To resume, run the same command again:\n  %s", again)
+            log.info(
+                "Stopped. What had finished is saved. To resume, run the same command again:\n  %s", again
+            )
         return 130
     except BrokenPipeError:
         # As under `| head`. Python would complain again as it flushes at exit.

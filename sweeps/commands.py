@@ -17,8 +17,10 @@ from optdom.trainables.sources import Source, open_sources
 from optdom.trainables.stored import write_stored
 from optdom_core.errors import UserError
 from optdom_core.files import cache_home
+from optdom_core.rows import row_named
 from optdom_core.store import Store
 
+from .arguments import default_out
 from .grid import Sweep
 from .lease import live_heartbeat
 from .placement import Compute, is_job_address, ray_session, resolve_address
@@ -29,22 +31,28 @@ from .settings import parse_settings
 
 log = logging.getLogger("optdom")
 
-_DEMO_DRAWS, _DEMO_SEEDS = 2, 2
+_DEMO = Sweep(draws=2, seeds=2, settings={"epochs": 20})
 
 
 def _compute(flags: Namespace) -> Compute:
     address = resolve_address(flags.address)
     if is_job_address(address):
         raise UserError(
-            f"only a sweep can be submitted to {address}. Run `optdom {flags.command}` on the cluster's head, "
+            f"only a sweep can be submitted to {address}. Run `optdom {flags.command}` on the head, "
             "or here with --address local."
         )
-    return Compute(address=address, device=flags.device, workers=flags.workers, stack=getattr(flags, "stack", None))
+    return Compute(
+        address=address, device=flags.device, workers=flags.workers, stack=getattr(flags, "stack", None)
+    )
 
 
 def _sources(flags: Namespace) -> list[Source]:
     return open_sources(
-        flags.data_dir.expanduser(), flags.datasets, backbone=flags.backbone, weights=flags.weights, cache=cache_home()
+        flags.data_dir.expanduser(),
+        flags.datasets,
+        backbone=flags.backbone,
+        weights=flags.weights,
+        cache=cache_home(),
     )
 
 
@@ -59,14 +67,16 @@ def _demo_source(flags: Namespace) -> Source:
 
 def sweep(flags: Namespace) -> None:
     demo = flags.data_dir is None
-    usual = Sweep(draws=_DEMO_DRAWS, seeds=_DEMO_SEEDS) if demo else Sweep()
+    usual = _DEMO if demo else Sweep()
+    algorithms = tuple(name.lower() for name in flags.algorithms)
+    trains = any(row_named(name).trains for name in algorithms)
     grid = Sweep(
-        algorithms=tuple(name.lower() for name in flags.algorithms),
+        algorithms=algorithms,
         draws=usual.draws if flags.hparams is None else flags.hparams,
         seeds=usual.seeds if flags.seeds is None else flags.seeds,
         targets=tuple(flags.targets),
         leave_one_out=flags.leave_one_out,
-        settings=parse_settings(flags.set),
+        settings=(usual.settings if trains else {}) | parse_settings(flags.set),
     )
     if is_job_address(address := resolve_address(flags.address)):
         from .remote_jobs import submit
@@ -76,7 +86,7 @@ def sweep(flags: Namespace) -> None:
         raise UserError("--detach is for a sweep that is submitted with --address http://HOST:PORT")
     compute = _compute(flags)
     sources = [_demo_source(flags)] if demo else _sources(flags)
-    out = flags.out or ("runs/demo" if demo else "runs")
+    out = flags.out or default_out(demo)
     if flags.dry_run:
         return dry_run(grid, sources, out)
     run_sweep(grid, sources, out, compute, mlflow=not flags.no_mlflow, worker=flags.worker)
@@ -86,12 +96,16 @@ def table(flags: Namespace) -> None:
     rows = load_rows(flags.runs)
     rules = list(dict.fromkeys(flags.selection or default_rules(rows)))
     if "leave-one-out" in rules and not any(row.has_pairs for row in rows):
-        raise UserError(f"{flags.runs}: has no runs that hold out two domains; add them with `sweep --leave-one-out`")
+        raise UserError(
+            f"{flags.runs}: has no runs that hold out two domains; add them with `sweep --leave-one-out`"
+        )
     print(render(compute_cells(rows, rules), flags.format), end="")
 
 
 def cell(flags: Namespace) -> None:
-    names = {name: getattr(flags, name) for name in ("dataset", "backbone", "algorithm", "target", "seed", "draw")}
+    names = {
+        name: getattr(flags, name) for name in ("dataset", "backbone", "algorithm", "target", "seed", "draw")
+    }
     address = CellAddress(**names, settings=parse_settings(flags.set))
     if flags.explain:
         row, target = address.find(load_rows(flags.runs))
@@ -116,7 +130,9 @@ def _log_now(store: Store) -> str:
     with TrackingProcess(store) as tracking:
         if page := tracking.finish():
             return page
-    raise UserError(f"MLflow could not be written to. When it is back: optdom log {shlex.quote(store.location)}")
+    raise UserError(
+        f"MLflow could not be written to. When it is back: optdom log {shlex.quote(store.location)}"
+    )
 
 
 def log_runs(flags: Namespace) -> None:
@@ -139,7 +155,11 @@ def features(flags: Namespace) -> None:
             folder: Path = flags.out / source.info.name
             write_stored(replace(source.features(placement.device), prompts=source.prompts()), folder)
             print(folder)
-    log.info("Sweep on them with: --data-dir %s --backbone %s", shlex.quote(str(flags.out)), sources[0].info.backbone)
+    log.info(
+        "Sweep on them with: --data-dir %s --backbone %s",
+        shlex.quote(str(flags.out)),
+        sources[0].info.backbone,
+    )
 
 
 def job(flags: Namespace) -> None:

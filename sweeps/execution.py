@@ -15,7 +15,7 @@ from .lease import Lease
 from .placement import Compute, Placement
 from .progress_bar import Progress
 
-_LARGEST_GPU_STACK = 64
+LARGEST_GPU_STACK = 64
 
 
 def execute(
@@ -44,11 +44,13 @@ def execute(
 
     # Smaller stacks where whole ones would leave GPUs without work.
     share = -(-len(specs) // max(1, placement.workers))
-    stack = compute.stack or (min(_LARGEST_GPU_STACK, share) if placement.device == "cuda" else 1)
+    stack = compute.stack or (min(LARGEST_GPU_STACK, share) if placement.device == "cuda" else 1)
     turns = [[spec for spec in specs if (spec.id in last) == is_last] for is_last in (False, True)]
     queue = JobQueue([job for turn in turns for job in make_jobs(turn, costs, stack=stack)])
     with closing(Progress(costs)) as progress:
         lease.activity = progress.activity
         run_jobs(queue, references, placement, worker=worker(placement.device), progress=progress, save=save)
     if cause := queue.common_failure:
-        raise SweepFailed(f"the first {FIRST_TRIALS} trials all failed alike, so the rest were not run: {cause}")
+        raise SweepFailed(
+            f"the first {FIRST_TRIALS} trials all failed alike, so the rest were not run: {cause}"
+        )

@@ -39,7 +39,9 @@ class _Stop(BaseException):
 class _Dispatcher(tune.Callback):
     """Carries jobs from the queue to Tune, and their outcomes back."""
 
-    def __init__(self, queue: JobQueue, progress: Progress, save: Callable[[Record], None], most: int | None) -> None:
+    def __init__(
+        self, queue: JobQueue, progress: Progress, save: Callable[[Record], None], most: int | None
+    ) -> None:
         self._queue, self._progress, self._save, self._most = queue, progress, save, most
         self._jobs: dict[str, Job] = {}
         self.problem: Exception | None = None
@@ -101,7 +103,9 @@ class _QueueSearcher(Searcher):
     def suggest(self, trial_id: str) -> Any:
         return self._dispatcher.next_config(trial_id)
 
-    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
         pass
 
     def save(self, checkpoint_path: str) -> None:
@@ -121,7 +125,9 @@ def run_jobs(
     dispatcher = _Dispatcher(queue, progress, save, placement.most_workers if placement.on_cluster else None)
     environment = {name: value for name, value in os.environ.items() if name == "OPTDOM_CUDA_GRAPHS"}
     trainable = tune.with_parameters(FrozenJob, datasets=datasets, worker=worker, environment=environment)
-    waiting = max(_WAITING_JOBS, placement.workers // 2) if placement.on_cluster else max(2, placement.workers // 2)
+    waiting = (
+        max(_WAITING_JOBS, placement.workers // 2) if placement.on_cluster else max(2, placement.workers // 2)
+    )
     with (
         tempfile.TemporaryDirectory(prefix="optdom-tune-") as scratch,
         patched_environment(_TUNE_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(waiting)}),

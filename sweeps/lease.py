@@ -42,7 +42,12 @@ class Lease:
     def beat(self, store: Store) -> None:
         running, left = self.activity()
         beat = Heartbeat(
-            token=self.token, host=platform.node(), pid=os.getpid(), time=time.time(), running=running, seconds_left=left
+            token=self.token,
+            host=platform.node(),
+            pid=os.getpid(),
+            time=time.time(),
+            running=running,
+            seconds_left=left,
         )
         store.folder.write(_HEARTBEAT, json.dumps(vars(beat)).encode())
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import signal
 import site
 import socket
@@ -79,8 +80,9 @@ def patched_environment(values: dict[str, str]) -> Iterator[None]:
 @contextmanager
 def ray_session(compute: Compute) -> Iterator[Placement]:
     on_cluster = compute.address != "local"
-    # Ray reads these as it is imported. The last makes it listen on loopback only.
-    environment = RAY_ENVIRONMENT | ({} if on_cluster else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"})
+    # Ray reads these as it is imported. A private Ray listens on loopback only, and has a token of its own.
+    private = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    environment = RAY_ENVIRONMENT | ({} if on_cluster else private)
     # Ray's socket paths must stay under about 100 characters, which a long TMPDIR would break.
     parent = "/tmp" if len(tempfile.gettempdir()) > 20 and os.name == "posix" else None
     with (
@@ -154,7 +156,8 @@ def _join_cluster(address: str, scratch: Path) -> None:
         )
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise UserError(
-            f"cannot reach a Ray cluster at {address}: {error}\nTo run on this machine instead, give --address local."
+            f"cannot reach a Ray cluster at {address}: {error}\n"
+            "To run on this machine instead, give --address local."
         ) from None
     _quieten()
 
@@ -174,7 +177,9 @@ def _describe(compute: Compute, on_cluster: bool) -> Placement:
     if on_cluster:
         nodes = sum(node["Alive"] for node in ray.nodes())
         where = ray.get_runtime_context().gcs_address
-        log.info("Running on the Ray cluster at %s: %d nodes, with %d %s workers now.", where, nodes, workers, kind)
+        log.info(
+            "Running on the Ray cluster at %s: %d nodes, with %d %s workers now.", where, nodes, workers, kind
+        )
     else:
         log.info("Running on this machine, with %d %s workers. For a cluster, give --address.", workers, kind)
     return Placement(on_cluster=on_cluster, device=device, workers=workers, most_workers=compute.workers)
@@ -191,5 +196,7 @@ def _can_start_gpus() -> bool:
     import yaml
 
     path = Path.home() / _BOOTSTRAP_CONFIG
-    node_types = (yaml.safe_load(path.read_text()) or {}).get("available_node_types", {}) if path.exists() else {}
+    node_types = (
+        (yaml.safe_load(path.read_text()) or {}).get("available_node_types", {}) if path.exists() else {}
+    )
     return any(node_type.get("resources", {}).get("GPU") for node_type in node_types.values())

@@ -32,7 +32,9 @@ class Progress:
         self._end: float | None = None
         self._last_line = self._last_busy = time.monotonic()
         layout = "{percentage:3.0f}%|{bar}| {n}/{total} trials [{elapsed}{postfix}]"
-        self._bar = tqdm(total=len(costs), bar_format=layout, file=sys.stderr, disable=not sys.stderr.isatty())
+        self._bar = tqdm(
+            total=len(costs), bar_format=layout, file=sys.stderr, disable=not sys.stderr.isatty()
+        )
 
     def started(self, job: Job) -> None:
         self._first_start = self._first_start or time.monotonic()

@@ -36,14 +36,18 @@ class CellAddress:
 
     def find(self, rows: Sequence[RowTrials]) -> tuple[RowTrials, str]:
         benchmark = benchmark_named(self.dataset or "")
-        rows = _narrow(rows, "dataset", benchmark.name if benchmark else self.dataset, lambda row: row.key.dataset)
+        rows = _narrow(
+            rows, "dataset", benchmark.name if benchmark else self.dataset, lambda row: row.key.dataset
+        )
         rows = _narrow(rows, "algorithm", self.algorithm, lambda row: row.key.algorithm)
         rows = _narrow(rows, "backbone", self.backbone, lambda row: row.key.backbone)
         exact = [row for row in rows if dict(row.key.settings) == self.settings]
         matches = exact or [row for row in rows if dict(row.key.settings).items() >= self.settings.items()]
         if len(matches) != 1:
             choices = "; ".join(f"{row.key.dataset} ({row.key.backbone}) {row.label}" for row in rows)
-            raise UserError(f"{len(matches)} rows match. Pick one with --dataset, --backbone or --set: {choices}")
+            raise UserError(
+                f"{len(matches)} rows match. Pick one with --dataset, --backbone or --set: {choices}"
+            )
         targets = {fold_name(target): target for target in matches[0].targets}
         if fold_name(self.target) not in targets:
             raise unknown_name("target", self.target, targets.values())
@@ -53,20 +57,26 @@ class CellAddress:
         return self.seed in (None, spec.seed) and self.draw in (None, spec.draw)
 
 
-def _narrow(rows: Sequence[RowTrials], kind: str, name: str | None, of: Callable[[RowTrials], str]) -> list[RowTrials]:
+def _narrow(
+    rows: Sequence[RowTrials], kind: str, name: str | None, of: Callable[[RowTrials], str]
+) -> list[RowTrials]:
     if kept := [row for row in rows if name is None or fold_name(of(row)) == fold_name(name)]:
         return kept
     raise unknown_name(kind, str(name), dict.fromkeys(map(of, rows)))
 
 
-def rerun_cell(location: str, address: CellAddress, compute: Compute, *, mlflow: bool, worker: type[Worker] = Worker) -> None:
+def rerun_cell(
+    location: str, address: CellAddress, compute: Compute, *, mlflow: bool, worker: type[Worker] = Worker
+) -> None:
     # Read before the lock is taken, which would create a folder that was misspelt.
     row, target = address.find(group_rows(load_trials(Store(location, quiet=True))))
     specs = [trial.spec for trial in row.cell_trials(target) if address.keeps(trial.spec)]
     if not specs:
         raise UserError(f"the cell has no such trial; its seeds are {row.seeds}, and its draws {row.draws}")
     if row.key.protocol != PROTOCOL:
-        raise UserError(f"the cell was run under protocol {row.key.protocol}, and this optdom runs {PROTOCOL}")
+        raise UserError(
+            f"the cell was run under protocol {row.key.protocol}, and this optdom runs {PROTOCOL}"
+        )
 
     store = Store(location, repair=True)
     with exclusive(store) as lease:
@@ -89,13 +99,16 @@ def _own_features(store: Store, spec: RunSpec) -> DomainSet:
     prompts = load_prompts(store, str(spec.hparams["prompts"])) if "prompts" in spec.hparams else None
     if data is None or ("prompts" in spec.hparams and prompts is None):
         raise UserError(
-            f"{store.location}/features lacks {spec.dataset}'s features. Run the sweep's command again to restore them."
+            f"{store.location}/features lacks {spec.dataset}'s features. "
+            "Run the sweep's command again to restore them."
         )
     return replace(data, prompts=prompts)
 
 
 def _verdict(pairs: list[tuple[Record | None, Record]]) -> str:
-    ran = [(old if old and old.status != "failed" else None, new) for old, new in pairs if new.status != "failed"]
+    ran = [
+        (old if old and old.status != "failed" else None, new) for old, new in pairs if new.status != "failed"
+    ]
     compared = [(old, new) for old, new in ran if old]
     changed = [(old, new) for old, new in compared if old.outcome != new.outcome]
     lines = []
@@ -118,7 +131,9 @@ def _difference(old: Record, new: Record) -> str:
     gaps = [
         abs(before - after)
         for first, second in zip(old.checkpoints, new.checkpoints, strict=False)
-        for before, after in zip(first.in_accuracy + first.out_accuracy, second.in_accuracy + second.out_accuracy, strict=True)
+        for before, after in zip(
+            first.in_accuracy + first.out_accuracy, second.in_accuracy + second.out_accuracy, strict=True
+        )
     ]
     devices = f"first on {old.provenance.get('device')}, now on {new.provenance.get('device')}"
     return f"accuracies moved by up to {100 * max(gaps, default=0):.2f} points ({devices})"

@@ -32,7 +32,13 @@ def dry_run(sweep: Sweep, sources: Sequence[Source], out: str) -> None:
 
 
 def run_sweep(
-    sweep: Sweep, sources: Sequence[Source], out: str, compute: Compute, *, mlflow: bool, worker: type[Worker] = Worker
+    sweep: Sweep,
+    sources: Sequence[Source],
+    out: str,
+    compute: Compute,
+    *,
+    mlflow: bool,
+    worker: type[Worker] = Worker,
 ) -> None:
     specs, store = sweep.expand([source.info for source in sources]), Store(out, repair=True)
     with exclusive(store) as lease:
@@ -59,7 +65,9 @@ def run_sweep(
                 if placement and missing:
                     # What failed before goes last, so that it cannot stop the sweep early again.
                     last = {spec.id for spec in missing if states[spec.id] == "failed"}
-                    execute(missing, load, compute, placement, lease, save=reporter.save, last=last, worker=worker)
+                    execute(
+                        missing, load, compute, placement, lease, save=reporter.save, last=last, worker=worker
+                    )
             reporter.finish({spec.dataset for spec in specs})
 
 
@@ -70,8 +78,8 @@ def _refuse_other_data(store: Store, specs: Sequence[RunSpec]) -> None:
     for old in plan.specs.values() if plan else ():
         if fingerprints.get((old.dataset, old.backbone), old.data) != old.data and store.read_record(old.id):
             raise UserError(
-                f"{store.location} holds results for {old.dataset} ({old.backbone}) from other examples or weights. "
-                "Give another --out, or for stored features another --backbone label."
+                f"{store.location} holds results for {old.dataset} ({old.backbone}) from other examples or "
+                "weights. Give another --out, or for stored features another --backbone label."
             )
 
 

@@ -18,7 +18,8 @@ def rotated_digits() -> DomainSet:
     order = np.argsort(digits.target, kind="stable")
     shares = {degrees: order[start :: len(_DEGREES)] for start, degrees in enumerate(_DEGREES)}
     images = [
-        rotate(digits.images[rows], degrees, axes=(2, 1), reshape=False, order=1) for degrees, rows in shares.items()
+        rotate(digits.images[rows], degrees, axes=(2, 1), reshape=False, order=1)
+        for degrees, rows in shares.items()
     ]
     # Rounding makes the fingerprint the same on every machine.
     features = (np.concatenate(images).round(2) / 16).reshape(len(order), -1).astype(np.float32)

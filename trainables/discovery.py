@@ -30,7 +30,9 @@ def is_clutter(name: str) -> bool:
 
 def entries(folder: Path) -> list[Path]:
     try:
-        return sorted((path for path in folder.iterdir() if not is_clutter(path.name)), key=lambda path: path.name)
+        return sorted(
+            (path for path in folder.iterdir() if not is_clutter(path.name)), key=lambda path: path.name
+        )
     except OSError as error:
         raise UserError(f"{folder}: {error.strerror}") from None
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from optdom_core.errors import UserError
 
-from .backbones import Backbone
+from .backbone import Backbone
 from .images import decode
 
 _BATCH = {"cpu": 16, "cuda": 64}

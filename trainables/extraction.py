@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from optdom_core.errors import SweepFailed, UserError
 
-from .backbones import Backbone
+from .backbone import Backbone
 from .encoding import Encoded, encode_images
 from .feature_cache import FeatureCache, Shard
 
@@ -28,9 +28,9 @@ _loaded: dict[str, Backbone] = {}
 def _unseen(paths: Sequence[Path]) -> str | None:
     missing = next((path for path in paths if not path.is_file()), None)
     return missing and (
-        f"the worker on {platform.node()} ({ray.util.get_node_ip_address()}) cannot see {missing}. Raw images must "
-        "be at the same path on every node. Mount them there, or run `optdom features` where they are and "
-        "give its output as --data-dir: stored features need no shared disk."
+        f"the worker on {platform.node()} ({ray.util.get_node_ip_address()}) cannot see {missing}. "
+        "Raw images must be at the same path on every node. Mount them there, or run `optdom features` where "
+        "they are and give its output as --data-dir: stored features need no shared disk."
     )
 
 
@@ -55,11 +55,16 @@ def _check_nodes(paths: list[Path], device: str) -> None:
     if len(ray.nodes()) > 1:
         check = ray.remote(num_cpus=0)(_unseen)
         pinned = [NodeAffinitySchedulingStrategy(node, soft=True) for node in nodes]
-        if problem := next(filter(None, ray.get([check.options(scheduling_strategy=on).remote(paths) for on in pinned])), None):
+        if problem := next(
+            filter(None, ray.get([check.options(scheduling_strategy=on).remote(paths) for on in pinned])),
+            None,
+        ):
             raise UserError(problem)
 
 
-def extract_features(name: str, shards: list[Shard], backbone: Backbone, cache: FeatureCache, device: str) -> np.ndarray:
+def extract_features(
+    name: str, shards: list[Shard], backbone: Backbone, cache: FeatureCache, device: str
+) -> np.ndarray:
     features = {shard.key: cache.read(shard) for shard in shards}
     if needed := list({shard.key: shard for shard in shards if features[shard.key] is None}.values()):
         images = sum(len(shard.paths) for shard in needed)

@@ -43,9 +43,13 @@ def read_image_set(found: Found, cache: Path) -> ImageSet:
             for domain, classes in listed.items()
         },
     )
-    paths = {domain: [path for files in classes.values() for path in files] for domain, classes in listed.items()}
+    paths = {
+        domain: [path for files in classes.values() for path in files] for domain, classes in listed.items()
+    }
     hashes = iter(_hash_files([path for files in paths.values() for path in files], found.folder, cache))
-    return ImageSet(labelling, paths, {domain: [next(hashes) for _ in files] for domain, files in paths.items()})
+    return ImageSet(
+        labelling, paths, {domain: [next(hashes) for _ in files] for domain, files in paths.items()}
+    )
 
 
 def _list_domain(folder: Path) -> dict[str, list[Path]]:
@@ -94,9 +98,15 @@ def _hash_files(paths: list[Path], root: Path, cache: Path) -> list[str]:
             return "", ""
 
     with ThreadPoolExecutor(min(16, 2 * (os.cpu_count() or 1))) as pool:
-        stamped = [pair for start in range(0, len(paths), 4096) for pair in pool.map(fingerprint, paths[start : start + 4096])]
+        stamped = [
+            pair
+            for start in range(0, len(paths), 4096)
+            for pair in pool.map(fingerprint, paths[start : start + 4096])
+        ]
     if problems:
-        raise UserError("\n".join([f"{len(problems)} files cannot be read; mend or remove them:", *sorted(problems)]))
+        raise UserError(
+            "\n".join([f"{len(problems)} files cannot be read; mend or remove them:", *sorted(problems)])
+        )
     if (memo := dict(stamped)) != known:
         memos.write(name, json.dumps([digest(memo), memo]).encode())
     return [hashed for _, hashed in stamped]

@@ -61,7 +61,7 @@ def _check(found: Found, labelling: Labelling) -> None:
     for domain, labels in labelling.labels.items():
         if not out_split_size(len(labels)):
             raise UserError(
-                f"{found.domains[domain]}: has {len(labels)} examples, too few for an out-split; 5 is the least"
+                f"{found.domains[domain]}: has {len(labels)} examples, too few for an out-split (5)"
             )
         if absent := [classes[index] for index in np.setdiff1d(np.arange(len(classes)), labels)]:
             log.warning("%s has no example of %s", found.domains[domain], ", ".join(absent))
@@ -72,5 +72,7 @@ def _check(found: Found, labelling: Labelling) -> None:
             f"examples in {domain}": (len(labelling.labels[domain]), size)
             for domain, size in benchmark.domains.items()
         }
-        if odd := [f"{ours} {what}, not {usual}" for what, (ours, usual) in counts.items() if usual and ours != usual]:
+        if odd := [
+            f"{ours} {what}, not {usual}" for what, (ours, usual) in counts.items() if usual and ours != usual
+        ]:
             log.warning("%s differs from the usual %s: %s", found.folder, benchmark.name, "; ".join(odd))

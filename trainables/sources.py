@@ -18,7 +18,7 @@ from .images import read_image_set
 from .stored import read_stored
 
 if TYPE_CHECKING:
-    from .backbones import Backbone
+    from .backbone import Backbone
 
 DEFAULT_BACKBONE = "clip-l"
 
@@ -47,7 +47,7 @@ def open_sources(
         if found.stored:
             sources.append(Source.holding(read_stored(found, backbone or "stored")))
         else:
-            from .backbones import load_backbone
+            from .backbone_names import load_backbone
 
             encoder = encoder or load_backbone(backbone or DEFAULT_BACKBONE, weights)
             sources.append(_image_source(found, encoder, cache))
@@ -55,7 +55,7 @@ def open_sources(
 
 
 def _image_source(found: Found, backbone: "Backbone", cache: Path) -> Source:
-    from .backbones import class_prompt
+    from .backbone import class_prompt
 
     images = read_image_set(found, cache)
     labelling, shards = images.labelling, plan_shards(images, backbone.fingerprint)
@@ -71,4 +71,6 @@ def _image_source(found: Found, backbone: "Backbone", cache: Path) -> Source:
         extracted = extract_features(found.name, shards, backbone, FeatureCache(cache), device)
         return DomainSet(info=info, features=extracted, labels=labelling.pooled())
 
-    return Source(info, features, lambda: backbone.embed_prompts(info.classes) if prompts else None, needs_ray=True)
+    return Source(
+        info, features, lambda: backbone.embed_prompts(info.classes) if prompts else None, needs_ray=True
+    )

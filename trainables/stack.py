@@ -86,7 +86,12 @@ def _batch_models(
             parameter.data = parameters[name].detach()[trial]
 
     def one(
-        state: dict[str, Tensor], inputs: Tensor, labels: Tensor, key: Tensor, domains: Tensor, bounds: ClassBounds
+        state: dict[str, Tensor],
+        inputs: Tensor,
+        labels: Tensor,
+        key: Tensor,
+        domains: Tensor,
+        bounds: ClassBounds,
     ) -> tuple[Tensor, dict[str, Tensor]]:
         return functional_call(models[0], state, (Batch(inputs, labels, domains, bounds), Noise(key)))
 

@@ -30,14 +30,20 @@ def read_stored(found: Found, backbone: str) -> DomainSet:
     features = np.concatenate([arrays.pop("features") for arrays in domains.values()])
     labels = labelling.pooled()
     sizes = [len(part) for part in labelling.labels.values()]
-    fingerprint = digest([list(domains), sizes, labelling.classes, array_digest(features), array_digest(labels)])
+    fingerprint = digest(
+        [list(domains), sizes, labelling.classes, array_digest(features), array_digest(labels)]
+    )
 
     prompts = None
     for arrays in domains.values():
-        by_class = dict(zip(map(fold_name, arrays["classes"].tolist()), arrays.get("prompts", ()), strict=False))
+        by_class = dict(
+            zip(map(fold_name, arrays["classes"].tolist()), arrays.get("prompts", ()), strict=False)
+        )
         if len(by_class) == len(labelling.classes):
             prompts = np.stack([by_class[fold_name(name)] for name in labelling.classes])
-    info = labelling.info(found.name, backbone, fingerprint, None if prompts is None else array_digest(prompts))
+    info = labelling.info(
+        found.name, backbone, fingerprint, None if prompts is None else array_digest(prompts)
+    )
     return DomainSet(info=info, features=features, labels=labels, prompts=prompts)
 
 
@@ -83,13 +89,17 @@ def _problem(arrays: dict[str, np.ndarray]) -> str | None:
     if labels.min() < 0 or labels.max() >= len(classes):
         return f"`labels` run from {labels.min()} to {labels.max()}, but there are {len(classes)} classes"
     prompts = arrays.get("prompts")
-    if prompts is not None and (prompts.shape != (len(classes), features.shape[1]) or prompts.dtype.kind != "f"):
+    if prompts is not None and (
+        prompts.shape != (len(classes), features.shape[1]) or prompts.dtype.kind != "f"
+    ):
         return f"`prompts` must be {len(classes)} x {features.shape[1]} floats, not of shape {prompts.shape}"
     return None
 
 
 def write_stored(data: DomainSet, folder: Path) -> None:
-    shared = {"classes": np.array(data.info.classes)} | ({} if data.prompts is None else {"prompts": data.prompts})
+    shared = {"classes": np.array(data.info.classes)} | (
+        {} if data.prompts is None else {"prompts": data.prompts}
+    )
     for domain, rows in data.rows.items():
         arrays = {"features": data.features[rows], "labels": data.labels[rows]} | shared
         LocalFolder(folder).write(f"{domain}.npz", pack_arrays(arrays))

@@ -16,7 +16,9 @@ from .sampling import sample_rows
 from .stack import Stack
 
 
-def train(specs: Sequence[RunSpec], data: Resident, *, cuda_graphs: bool = False) -> Iterator[tuple[int, Stack]]:
+def train(
+    specs: Sequence[RunSpec], data: Resident, *, cuda_graphs: bool = False
+) -> Iterator[tuple[int, Stack]]:
     """Train trials of one shape together, and yield the step and the stack at each checkpoint."""
     first, device = specs[0], data.device
     schedule = Schedule.of(first.hparams, data.domains.info.sizes)
@@ -24,7 +26,8 @@ def train(specs: Sequence[RunSpec], data: Resident, *, cuda_graphs: bool = False
     sees_target = row_named(first.algorithm).sees_target
     inside = {seed: data.domains.split(seed).inside for seed in {spec.seed for spec in specs}}
     pools = [
-        [inside[spec.seed][name] for name in (spec.domains if sees_target else spec.sources)] for spec in specs
+        [inside[spec.seed][name] for name in (spec.domains if sees_target else spec.sources)]
+        for spec in specs
     ]
     seeds = [spec.stream("batches") for spec in specs]
     batches = sample_rows(pools, seeds, batch_size=batch_size, labels=data.domains.labels, device=device)

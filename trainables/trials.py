@@ -73,7 +73,9 @@ def run_trials(specs: Sequence[RunSpec], data: Resident, *, cuda_graphs: bool = 
 def _train_and_evaluate(trials: list[_Trial], data: Resident, cuda_graphs: bool) -> None:
     previous = -1
     for step, stack in train([trial.evaluator.spec for trial in trials], data, cuda_graphs=cuda_graphs):
-        for trial, model, losses in zip(trials, stack.models, stack.take_mean_losses(step - previous), strict=True):
+        for trial, model, losses in zip(
+            trials, stack.models, stack.take_mean_losses(step - previous), strict=True
+        ):
             trial.model, trial.losses = model, losses
             if not trial.divergence and not all(map(math.isfinite, losses.values())):
                 trial.divergence = f"the loss was not finite by step {step}"

@@ -18,7 +18,12 @@ class FrozenJob(tune.Trainable):
     """Records return through Tune, so a worker needs no disk in common with the driver."""
 
     def setup(  # type: ignore[override]
-        self, config: dict[str, Any], *, datasets: dict[str, ray.ObjectRef], worker: Worker, environment: dict[str, str]
+        self,
+        config: dict[str, Any],
+        *,
+        datasets: dict[str, ray.ObjectRef],
+        worker: Worker,
+        environment: dict[str, str],
     ) -> None:
         os.environ.update(environment)
         self._references = datasets

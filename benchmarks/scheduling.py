@@ -1,0 +1,104 @@
+"""The driver under trials that only wait. About 25 minutes on two cores.
+
+    python benchmarks/scheduling.py [busy] [flat]
+
+Each sweep goes through the real launcher and store, without MLflow, on a private Ray whose workers are
+logical: there may be far more of them than cores.
+"""
+
+import argparse
+import contextlib
+import io
+import logging
+import os
+import resource
+import tempfile
+import time
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+
+from common import synthetic
+from optdom.sweeps.grid import Sweep
+from optdom.sweeps.placement import Compute
+from optdom.sweeps.run_sweep import run_sweep
+from optdom.trainables.sources import Source
+from optdom.trainables.worker import Worker
+from optdom_core.domains import DomainSet
+from optdom_core.records import Checkpoint, Record
+from optdom_core.specs import RunSpec
+from optdom_core.store import Store
+
+
+def _sweep(workers: int, trials: int, wait: float) -> dict[str, float]:
+    class Waiting(Worker):
+        def run(self, specs: Sequence[RunSpec], domains: DomainSet) -> list[Record]:
+            started = time.time()
+            time.sleep(wait)
+            points = tuple(
+                Checkpoint(step=step, in_accuracy=[0.5] * 4, out_accuracy=[0.5] * 4) for step in range(10)
+            )
+            seen = {"start": started, "end": time.time(), "pid": os.getpid()}
+            return [Record(spec=spec, status="done", checkpoints=points, provenance=seen) for spec in specs]
+
+    logging.disable(logging.INFO)
+    source = Source.holding(synthetic("Synthetic", [50] * 4, 7))
+    sweep = Sweep(algorithms=("cad",), draws=10, seeds=trials // 40)
+    with tempfile.TemporaryDirectory() as out:
+        with contextlib.redirect_stdout(io.StringIO()):
+            run_sweep(
+                sweep, [source], out, Compute(device="cpu", workers=workers), mlflow=False, worker=Waiting
+            )
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        seen = [record.provenance for record in Store(out).records()]
+    assert len(seen) == trials
+    starts, ends, pids = (np.array([facts[name] for facts in seen]) for name in ("start", "end", "pid"))
+    # From when the last worker has begun to when the last trial has: the time in which there is work for all.
+    opens, closes = max(starts[pids == pid].min() for pid in set(pids)), starts.max()
+    inside = (ends.clip(opens, closes) - starts.clip(opens, closes)).sum()
+    return {
+        "steady": inside / (workers * (closes - opens)),
+        "overall": (ends - starts).sum() / (workers * (ends.max() - starts.min())),
+        "ramp": opens - starts.min(),
+        "cpu": usage.ru_utime + usage.ru_stime,
+        "peak": usage.ru_maxrss / 1024,
+    }
+
+
+def measure(workers: int, trials: int, wait: float) -> dict[str, float]:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_sweep, workers, trials, wait).result()
+
+
+def busy() -> None:
+    for workers, trials in ((16, 320), (64, 1920)):
+        seen = measure(workers, trials, wait=10)
+        print(
+            f"{workers} workers, {trials} trials of 10 s: {seen['steady']:.1%} busy once all had started, "
+            f"which took {seen['ramp']:.0f} s; {seen['overall']:.1%} from first to last (aim: 90%)",
+            flush=True,
+        )
+
+
+def flat() -> None:
+    runs = {trials: measure(4, trials, wait=0.01) for trials in (1000, 10000)}
+    for trials, seen in runs.items():
+        print(
+            f"{trials:,} trials: {1000 * seen['cpu'] / trials:.1f} ms of driver CPU a trial, "
+            f"peak {seen['peak']:.0f} MiB"
+        )
+    small, large = runs.values()
+    print(
+        f"ten times the trials: time a trial {large['cpu'] / small['cpu'] / 10:.2f}x, "
+        f"memory {large['peak'] / small['peak']:.2f}x"
+    )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (busy, flat)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    for name in parser.parse_args().parts:
+        parts[name]()

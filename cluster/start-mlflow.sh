@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# Start an MLflow server on the head, on loopback only, unless one answers there already.
+set -euo pipefail
+home=$HOME/mlflow
+answers() { python -c 'import urllib.request as web; web.urlopen("http://127.0.0.1:5000/health", timeout=5)' 2>/dev/null; }
+answers && exit 0
+
+mkdir -p "$home"
+MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false setsid mlflow server --host 127.0.0.1 --port 5000 --workers 2 \
+  --backend-store-uri "sqlite:///$home/mlflow.db" --artifacts-destination "$home/artifacts" \
+  </dev/null >"$home/server.log" 2>&1 &
+for _ in $(seq 180); do
+  answers && exit 0
+  sleep 1
+done
+echo "MLflow did not start; see $home/server.log" >&2
+exit 1

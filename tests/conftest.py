@@ -1,0 +1,49 @@
+import logging
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+from helpers import toy_data, toy_reference
+from optdom.trainables.stored import write_stored
+
+os.environ.update(HF_HUB_OFFLINE="1", MLFLOW_DISABLE_TELEMETRY="true", RAY_USAGE_STATS_ENABLED="0")
+# On problems this small, more threads only wait for one another.
+torch.set_num_threads(1)
+# A developer's own settings must not send a test to their cluster, data or tracking server.
+for name in ("OPTDOM_DATA", "RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["OPTDOM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def plain_logging():
+    """The command line takes over the logger; give it back, so that caplog hears it."""
+    yield
+    logger = logging.getLogger("optdom")
+    logger.handlers, logger.propagate = [], True
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not os.environ.get("OPTDOM_TEST_DATA"):
+        pytest.skip("needs PACS and DomainBed's sample sweep: set OPTDOM_TEST_DATA")
+    return Path(os.environ["OPTDOM_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def toy_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("toy-data")
+    write_stored(toy_data(), folder / "Toy")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def reference(toy_folder, tmp_path_factory):
+    """The toy sweep's output folder, from one process with no Ray: the undisturbed run."""
+    return toy_reference(toy_folder, tmp_path_factory.mktemp("reference"))

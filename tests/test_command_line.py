@@ -1,0 +1,161 @@
+"""What the command line does without starting Ray."""
+
+import argparse
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from helpers import TOY_FLAGS, toy_data
+from optdom.analysis.render import FORMATS
+from optdom.analysis.selection import RULES
+from optdom.sweeps import arguments
+from optdom.sweeps.cli import main
+from optdom.sweeps.lease import exclusive
+from optdom.sweeps.placement import resolve_address
+from optdom.trainables.stored import write_stored
+from optdom_core.store import Store
+
+DATA = "--data-dir --datasets --backbone --weights"
+COMPUTE = "--address --device --workers"
+# The public flags. One may be added here; none may ever be taken away.
+FLAGS = {
+    "sweep": f"{DATA} {COMPUTE} --stack --no-mlflow --algorithms --hparams --seeds "
+    "--targets --leave-one-out --set --out --dry-run --detach",
+    "table": "--selection --format",
+    "cell": f"{COMPUTE} --stack --no-mlflow --dataset --backbone --algorithm --target "
+    "--set --seed --draw --explain",
+    "status": "",
+    "log": "",
+    "ui": "--port",
+    "features": f"{DATA} {COMPUTE} --out",
+    "job": "--address --out",
+}
+
+
+def run(capsys, *words, code=0):
+    assert main(list(map(str, words))) == code
+    return capsys.readouterr()
+
+
+def test_the_public_flags():
+    (commands,) = (a for a in arguments.build_parser()._actions if isinstance(a, argparse._SubParsersAction))
+    found = {
+        name: set(parser._option_string_actions) - {"-h", "--help"}
+        for name, parser in commands.choices.items()
+    }
+    assert found == {name: set(flags.split()) for name, flags in FLAGS.items()}
+    assert (tuple(FORMATS), tuple(RULES)) == (arguments.FORMATS, arguments.SELECTIONS)
+
+
+def test_dry_run_prints_the_papers_grid_and_writes_nothing(capsys, tmp_path, toy_folder, monkeypatch):
+    monkeypatch.setenv("OPTDOM_DATA", str(toy_folder))
+    printed = run(capsys, "sweep", "--dry-run", "--out", tmp_path / "out").out
+    assert "cad: 3 held out (a, b, c) x 5 seeds x 10 draws = 150 trials" in printed
+    assert "315 trials: 0 done, 315 to run" in printed
+    assert not (tmp_path / "out").exists()
+
+
+def test_more_seeds_rows_and_pairs_add_only_what_is_missing(capsys, toy_folder, reference):
+    sweep = ["sweep", "--dry-run", "--data-dir", toy_folder, "--out", reference, *TOY_FLAGS]
+    assert "18 done, 0 to run" in run(capsys, *sweep).out
+    assert (
+        "18 done, 27 to run" in run(capsys, *sweep, "--seeds", 3, "--algorithms", "probe", "cad", "base").out
+    )
+    assert (
+        "(a, a+b, a+c)"
+        in run(capsys, *sweep, "--leave-one-out", "--algorithms", "base", "--targets", "a").out
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--algorithms cda", "Did you mean 'cad'"),
+        ("--targets z", "unknown target 'z'"),
+        ("--seeds 0", "--seeds is a count"),
+        ("--seeds 99999999", "the limit is"),
+        ("--workers 0", "--workers must be"),
+        ("--set learning_rate=1", "unknown hyperparameter"),
+        ("--set lr=nan", "lr must be a number above 0"),
+        ("--algorithms probe --set lr=1", "none of probe has"),
+        ("--algorithms zero-shot", "text tower"),
+        ("--algorithms cad --leave-one-out", "only one is left"),
+        ("--data-dir /no/such/folder", "/no/such/folder: no such data folder"),
+        ("--detach", "--detach is for"),
+    ],
+)
+def test_a_mistake_exits_with_2_before_anything_is_written(capsys, tmp_path, toy_folder, flags, message):
+    printed = run(
+        capsys, "sweep", "--data-dir", toy_folder, "--out", tmp_path / "out", *flags.split(), code=2
+    )
+    assert message in printed.err
+    assert not printed.out and not (tmp_path / "out").exists()
+
+
+def test_other_data_under_the_same_name_is_refused(capsys, tmp_path, reference):
+    write_stored(toy_data(seed=1), tmp_path / "Toy")
+    printed = run(capsys, "sweep", "--data-dir", tmp_path, "--out", reference, code=2)
+    assert "from other examples or weights" in printed.err
+
+
+@pytest.mark.parametrize("command", ["table", "status", "log", "cell --algorithm cad --target a"])
+def test_a_folder_with_no_sweep_is_named(capsys, tmp_path, command):
+    assert "absent: holds no sweep" in run(capsys, *command.split(), tmp_path / "absent", code=2).err
+    assert not (tmp_path / "absent").exists()
+
+
+def test_a_second_writer_is_refused(capsys, toy_folder, reference):
+    with exclusive(Store(reference)):
+        printed = run(capsys, "sweep", "--data-dir", toy_folder, "--out", reference, *TOY_FLAGS, code=2)
+    assert "another optdom (process" in printed.err
+
+
+def test_explain_names_each_seeds_trial_and_checkpoint(capsys, reference):
+    printed = run(capsys, "cell", reference, "--algorithm", "cad", "--target", "b", "--explain").out
+    lines = [line.split() for line in printed.splitlines() if line[:1].isdigit()]
+    assert len(lines) == 4
+    for seed, accuracy, _, draw, step, trial, *_ in lines:
+        record = Store(reference).read_record(trial)
+        (point,) = (point for point in record.checkpoints if point.step == int(step))
+        assert (record.spec.seed, record.spec.draw, record.spec.held_out) == (int(seed), int(draw), ("b",))
+        assert float(accuracy) == pytest.approx(100 * point.in_accuracy[1], abs=0.005)
+
+
+def test_status_counts_each_state_and_gives_a_command_that_finds_the_failure(capsys, tmp_path, reference):
+    store = Store(shutil.copytree(reference, tmp_path / "my runs; $x"))
+    failed, diverged, running, missing = [
+        record for record in store.records() if record.spec.algorithm == "cad"
+    ][:4]
+    for record in (failed, diverged, running, missing):
+        store.folder.remove(f"records/{record.spec.id}.json")
+    store.write_record(replace(failed, status="failed", checkpoints=(), error="ValueError: no\nTraceback"))
+    store.write_record(replace(diverged, status="diverged", error="the loss was not finite"))
+    with exclusive(store) as lease:
+        lease.activity = lambda: ([running.spec.id], 75.0)
+        lease.beat(store)
+        lines = run(capsys, "status", store.location).out.splitlines()
+    assert ["Total", "14", "1", "1", "1", "1"] in [line.split() for line in lines]
+    assert "time left 01:15" in lines[-1]
+    command = shlex.split(lines[lines.index(f"{failed.spec.name} failed: ValueError: no") + 1])
+    assert f"target {failed.spec.held_out[0]}" in run(capsys, *command[1:], "--explain").out
+    assert "Nothing is running" in run(capsys, "status", store.location).out
+
+
+def test_the_head_of_ray_up_joins_its_cluster(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert resolve_address(None) == "local"
+    (tmp_path / "ray_bootstrap_config.yaml").touch()
+    assert (resolve_address(None), resolve_address("local")) == ("auto", "local")
+
+
+def test_a_table_loads_neither_torch_nor_ray_nor_mlflow(reference):
+    code = "import sys; from optdom.sweeps.cli import main; main(sys.argv[1:]);"
+    code += "print({'torch', 'ray', 'mlflow'} & set(sys.modules))"
+    printed = subprocess.run(
+        [sys.executable, "-c", code, "table", reference], capture_output=True, text=True, check=True
+    )
+    assert "Oracle selection" in printed.stdout and printed.stdout.endswith("set()\n")

@@ -1,0 +1,63 @@
+from helpers import toy_data, toy_specs
+from optdom.sweeps.costs import trial_cost
+from optdom.sweeps.job_queue import FIRST_TRIALS, MOST_ERRORS, MOST_LOST_WORKERS, JobQueue, make_jobs
+from optdom_core.shapes import stack_shape
+
+DATA = toy_data()
+SPECS = toy_specs(DATA, "cad", targets=(), seeds=4)
+
+
+def drain(jobs, error_of, *, worker_lost=False):
+    queue, tried, given_up = JobQueue(jobs), [], []
+    while not queue.common_failure and (job := queue.take()):
+        tried.append(job)
+        if error := next(filter(None, map(error_of, job)), None):
+            given_up += filter(None, [queue.failed(job, error, worker_lost=worker_lost)])
+        else:
+            queue.succeeded()
+    return queue, tried, given_up
+
+
+def test_the_longest_start_first_and_stacks_have_one_shape():
+    specs = toy_specs(DATA, "probe", seeds=5) + toy_specs(DATA, "ent", draws=6, seeds=3, mlp_width=1024)
+    costs = {spec.id: trial_cost(spec, DATA.info, 12) for spec in specs}
+    assert [job[0].algorithm for job in make_jobs(specs, costs, stack=1)] == ["ent"] * 18 + ["probe"] * 5
+    jobs = make_jobs(specs, costs, stack=4)
+    assert sorted(spec.id for job in jobs for spec in job) == sorted(costs)
+    assert all(len(job) <= 4 and len(set(map(stack_shape, job))) == 1 for job in jobs)
+
+
+def test_a_trial_that_raises_is_found_in_its_stack_and_tried_a_few_times():
+    queue, tried, given_up = drain(
+        [tuple(SPECS)], lambda spec: spec is SPECS[5] and "ValueError: no\ntraceback"
+    )
+    assert queue.finished
+    assert [(record.spec, record.status, record.cause) for record in given_up] == [
+        (SPECS[5], "failed", "ValueError: no")
+    ]
+    assert tried.count((SPECS[5],)) == MOST_ERRORS
+    assert sorted(spec.id for job in tried if SPECS[5] not in job for spec in job) == sorted(
+        s.id for s in SPECS if s is not SPECS[5]
+    )
+
+
+def test_lost_workers_are_forgiven_longer_but_not_for_ever():
+    _, tried, given_up = drain([(SPECS[0],)], lambda spec: "died", worker_lost=True)
+    assert (len(tried), len(given_up)) == (MOST_LOST_WORKERS, 1)
+
+
+def test_only_failing_alike_from_the_start_stops_a_sweep():
+    singles = [(spec,) for spec in SPECS]
+    for jobs in (singles, [tuple(SPECS)]):
+        queue, _, given_up = drain(jobs, lambda spec: "ImportError: no")
+        assert (queue.common_failure, len(given_up)) == ("ImportError: no", FIRST_TRIALS)
+    for error_of in (lambda spec: spec.name, lambda spec: spec is not SPECS[2] and "alike"):
+        assert drain(singles, error_of)[0].finished
+
+
+def test_quick_failures_do_not_stop_a_sweep_whose_first_trial_still_runs():
+    queue = JobQueue([(spec,) for spec in SPECS])
+    queue.take()
+    while job := queue.take():
+        queue.failed(job, "alike", worker_lost=False)
+        assert not queue.common_failure

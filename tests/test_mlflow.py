@@ -1,0 +1,98 @@
+"""MLflow is derived from the records, so whatever befalls it, logging again mends it."""
+
+import shutil
+import signal
+import sqlite3
+import urllib.request
+
+import psutil
+import pytest
+from mlflow import MlflowClient
+
+from helpers import TOY_TRIALS, finish, free_port, made_up, optdom, start
+from mlflow_helpers import assert_logged, client_for, runs_of
+from optdom.analysis.tracking import Tracker
+from optdom_core.store import Store
+
+pytestmark = pytest.mark.ray
+
+
+@pytest.fixture(scope="module")
+def logged(reference, tmp_path_factory):
+    out = shutil.copytree(reference, tmp_path_factory.mktemp("logged") / "runs")
+    optdom("log", out)
+    return out
+
+
+@pytest.fixture
+def out(logged, tmp_path):
+    """A copy, which is also the folder moved elsewhere."""
+    return shutil.copytree(logged, tmp_path / "moved here")
+
+
+def log(out):
+    Tracker(Store(out)).log_everything()
+
+
+def rows_in(out):
+    with sqlite3.connect(out / "mlflow/mlflow.db") as database:
+        return [
+            database.execute(f"SELECT count(*) FROM {name}").fetchone()
+            for name in ("runs", "metrics", "tags")
+        ]
+
+
+def test_logging_again_after_a_move_adds_nothing_and_follows_the_folder(out):
+    before = rows_in(out)
+    log(out)
+    assert rows_in(out) == before
+    assert_logged(client_for(out), out)
+    assert runs_of(client_for(out), "sweep")[0].info.artifact_uri.startswith(str(out))
+
+
+@pytest.mark.parametrize("content", [None, b"not a database" * 100], ids=["deleted", "damaged"])
+def test_a_lost_store_is_rebuilt(out, content):
+    shutil.rmtree(out / "mlflow")
+    if content:
+        (out / "mlflow").mkdir()
+        (out / "mlflow/mlflow.db").write_bytes(content)
+    said = optdom("log", out)[1]
+    assert ("mlflow.db is damaged" in said) == bool(content)
+    assert_logged(client_for(out), out)
+
+
+def test_a_run_cut_short_is_redone_and_not_doubled(out, monkeypatch):
+    client = client_for(out)
+    client.delete_run(runs_of(client, "trial")[0].info.run_id)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(MlflowClient, "log_batch", lambda *args, **kwargs: 1 / 0)
+        log(out)
+    assert len(runs_of(client, "trial")) == TOY_TRIALS
+    log(out)
+    assert_logged(client, out)
+
+
+def test_odd_names_are_logged(out):
+    domains = ("a+b (é), 100%", "../x", "'; DROP TABLE runs; --")
+    record = made_up({0: ((0.5,) * 3,) * 2}, domains=domains, held_out=domains[2:], dataset="<b>$x$")
+    Store(out).write_record(record)
+    log(out)
+    (run,) = (run for run in runs_of(client_for(out), "trial") if run.data.tags["trial"] == record.spec.id)
+    assert (run.data.params["target"], run.data.metrics["target_in_accuracy"]) == (domains[2], 50)
+
+
+def test_the_ui_serves_the_tables_on_loopback_and_stops_whole(out):
+    port = free_port()
+    process = start("ui", out, "--port", port)
+    try:
+        address = process.stdout.readline().strip()
+        assert address.startswith(f"http://127.0.0.1:{port}/#/experiments/")
+        artifact = f"http://127.0.0.1:{port}/get-artifact?path=table-oracle.txt&run_uuid={address.rpartition('/')[2]}"
+        assert b"Oracle selection" in urllib.request.urlopen(artifact).read()
+        assert {c.laddr.ip for c in psutil.net_connections() if c.laddr.port == port} == {"127.0.0.1"}
+        assert "cannot listen on port" in optdom("ui", out, "--port", port, code=2)[1]
+        family = psutil.Process(process.pid).children(recursive=True)
+    finally:
+        process.send_signal(signal.SIGINT)
+    finish(process, code=130)
+    assert [p for p in psutil.wait_procs(family, timeout=10)[1] if p.status() != psutil.STATUS_ZOMBIE] == []

@@ -1,0 +1,106 @@
+import csv
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from helpers import made_up
+from optdom.analysis.cells import compute_cells
+from optdom.analysis.figures import plot_cells
+from optdom.analysis.render import render
+from optdom.analysis.results import Trial, group_rows
+
+ODD = ("=1+1", "[a]_b & 100% #{x}~^\\", "*<b>|$x$é")
+
+
+def cells_of(*, domains=("a", "b", "c"), seeds=2, drop=0, datasets=("Toy",), **names):
+    records = [
+        made_up(
+            {0: ((0.5 + seed / 10,) * len(domains),) * 2},
+            held_out=(name,),
+            seed=seed,
+            domains=domains,
+            dataset=dataset,
+            **names,
+        )
+        for dataset in datasets
+        for name in domains
+        for seed in range(seeds)
+    ]
+    trials = [Trial(record.spec, record if number >= drop else None) for number, record in enumerate(records)]
+    return compute_cells(group_rows(trials), ["oracle", "source"])
+
+
+@pytest.mark.parametrize("format", ["text", "markdown", "latex"])
+def test_every_table_says_its_rule_its_n_and_its_error(format):
+    text = render(cells_of(), format).replace(r"$\pm$", "+/-")
+    assert text.count("55.0 +/- 3.5") == 8
+    assert all(rule in text for rule in ("Oracle selection", "Source-validation selection"))
+    assert [text.count(said) for said in ("n x draws", "2 x 1", "+/- is the standard error")] == [2, 2, 2]
+    assert "incomplete" not in text
+
+
+def test_gaps_are_marked_and_one_seed_has_no_error():
+    assert "60.0* (n=1)  55.0 +/- 3.5" in render(cells_of(drop=1))
+    assert "* incomplete" in render(cells_of(drop=1))
+    assert "cad        2 x 1      -*" in render(cells_of(drop=2))
+    assert "50.0  50.0  50.0  50.0\n" in render(cells_of(seeds=1))
+
+
+def test_csv_and_json_hold_the_same_cells():
+    lines = list(csv.DictReader(render(cells_of(drop=1), "csv").splitlines()))
+    cells = json.loads(render(cells_of(drop=1), "json"))["cells"]
+    assert list(lines[0])[:7] == ["dataset", "algorithm", "target", "selection", "mean", "stderr", "n"]
+    assert (
+        [line["target"] for line in lines] == [cell["target"] for cell in cells] == ["a", "b", "c", "avg"] * 2
+    )
+    assert (lines[0]["mean"], lines[0]["stderr"], lines[0]["n"], lines[0]["complete"]) == (
+        "60.0",
+        "",
+        "1",
+        "False",
+    )
+    assert float(lines[1]["stderr"]) == pytest.approx(cells[1]["stderr"]) == pytest.approx(5 / 2**0.5)
+
+
+def test_the_papers_figure_stands_only_beside_the_same_experiment():
+    oracle, source = render(cells_of(datasets=["PACS"], backbone="clip-l")).split("Source-validation")
+    assert "94.9 +/- 0.3" in oracle and "93.5 +/- 0.7" in source
+    for other in ({"backbone": "stored"}, {"algorithm": "mi"}, {"settings": {"lr": 1.0}}):
+        assert "Paper" not in render(cells_of(datasets=["PACS"], **{"backbone": "clip-l"} | other))
+
+
+def test_several_datasets_get_a_table_of_averages():
+    averages = render(cells_of(datasets=["PACS", "VLCS"], drop=1)).split("Averages: Oracle")[1]
+    assert "55.0 +/- 3.5  60.0* (n=1)  57.5*" in averages
+
+
+def test_a_row_that_saw_the_target_says_so():
+    cells = cells_of(algorithm="approx-optimal")
+    assert all(
+        "saw the target" in render(cells, format) for format in ("text", "markdown", "latex", "csv", "json")
+    )
+
+
+def test_names_stay_text(tmp_path):
+    cells = cells_of(domains=ODD)
+    assert [line["target"] for line in csv.DictReader(render(cells, "csv").splitlines())][:3] == [
+        "'=1+1",
+        *ODD[1:],
+    ]
+    assert r"| \*\<b\>\|\$x\$é |" in render(cells, "markdown")
+    plot_cells(cells_of(domains=("$\\nonsense$", "b")), tmp_path / "plot.png")
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_latex_compiles_with_odd_names(tmp_path):
+    tables = render(cells_of(domains=ODD, algorithm="[x]", datasets=["a_b", "\\input{x}"], drop=1), "latex")
+    (tmp_path / "t.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{tables}\end{{document}}"
+    )
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "t.tex"], cwd=tmp_path, capture_output=True
+    )
+    assert done.returncode == 0, done.stdout[-1000:]

@@ -1,0 +1,52 @@
+"""A frozen image encoder with its own preprocessing, whichever library it came from."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from optdom_core.domains import array_digest
+from optdom_core.errors import UserError
+from optdom_core.seeding import digest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backbone:
+    """It pickles, so Ray can send it to workers that have neither the weights nor a way to a hub."""
+
+    label: str
+    model: nn.Module
+    preprocess: Callable[[Image.Image], Tensor]
+    encode_images: Callable[[nn.Module, Tensor], Tensor]
+    # The architecture and preprocessing, as plain data.
+    recipe: dict[str, Any]
+    encode_texts: Callable[[nn.Module, list[str]], Tensor] | None = None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        state = self.model.state_dict()
+        return digest(
+            [repr(self.recipe), {name: array_digest(value.numpy()) for name, value in state.items()}]
+        )
+
+    @torch.no_grad()
+    def embed_prompts(self, classes: Sequence[str]) -> np.ndarray:
+        assert self.encode_texts
+        texts = list(map(class_prompt, classes))
+        try:
+            parts = [
+                self.encode_texts(self.model, texts[start : start + 64]) for start in range(0, len(texts), 64)
+            ]
+        except (ImportError, OSError, ValueError) as error:
+            raise UserError(f"cannot load the tokenizer of {self.label}: {error}") from None
+        return torch.cat(parts).float().numpy()
+
+
+def class_prompt(name: str) -> str:
+    words = name.lower().replace("_", " ")
+    return f"a picture of {'an' if words.startswith(tuple('aeiou')) else 'a'} {words}"

@@ -1,0 +1,53 @@
+"""From a name on the command line to a loaded backbone."""
+
+from pathlib import Path
+
+from optdom_core.errors import UserError
+
+from .backbone import Backbone
+from .weights import download
+
+# OpenAI trained with QuickGELU; open_clip's plain names would run the same weights with the wrong activation.
+ALIASES = {
+    "clip-s": "RN50-quickgelu:openai",
+    "clip-l": "ViT-B-32-quickgelu:openai",
+    "dino": "timm:resnet50.tv_in1k",
+}
+# timm has DINO's ViTs but not its ResNet-50, so that is torchvision's architecture with its authors' file.
+_DINO_URL = "https://dl.fbaipublicfiles.com/dino/dino_resnet50_pretrain/dino_resnet50_pretrain.pth"
+
+
+def load_backbone(name: str, weights: Path | None = None) -> Backbone:
+    if weights and not weights.is_file():
+        raise UserError(f"{weights}: no such weights file")
+    try:
+        backbone = _load(name, weights)
+    except UserError:
+        raise
+    except Exception as error:
+        # Three libraries and a hub client, with no exception type in common.
+        source = f" from {weights}" if weights else ""
+        raise UserError(
+            f"cannot load the backbone {name}{source}: {' '.join(str(error).split())[:600]}"
+        ) from None
+    backbone.model.float().eval().requires_grad_(False)
+    return backbone
+
+
+def _load(name: str, weights: Path | None) -> Backbone:
+    """Each library takes seconds to import, so only the one that is named is."""
+    spelt_out = ALIASES.get(name, name)
+    library, _, rest = spelt_out.partition(":")
+    if library == "timm":
+        from .backbone_timm import load_timm
+
+        if name == "dino":
+            return load_timm(name, rest, weights or download(_DINO_URL), interpolation="bicubic")
+        return load_timm(name, rest, weights)
+    if library == "hf":
+        from .backbone_transformers import load_transformers
+
+        return load_transformers(rest, weights)
+    from .backbone_open_clip import load_open_clip
+
+    return load_open_clip(name, spelt_out.removeprefix("open_clip:"), weights)
