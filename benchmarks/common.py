@@ -18,7 +18,7 @@ def load_pacs(folder: Path) -> DomainSet:
     return read_stored(found, "stored")
 
 
-def default_trial(info: DataInfo, target: str, *, seed: int = 0, draw: int = 0, **settings: Value) -> RunSpec:
+def default_trial(info: DataInfo, target: str, **settings: Value) -> RunSpec:
     return RunSpec(
         dataset=info.name,
         backbone=info.backbone,
@@ -26,9 +26,9 @@ def default_trial(info: DataInfo, target: str, *, seed: int = 0, draw: int = 0, 
         domains=info.domains,
         algorithm="cad",
         held_out=(target,),
-        seed=seed,
-        draw=draw,
-        hparams=draw_hparams(info.name, info.backbone, "cad", draw=draw, seed=seed) | settings,
+        seed=0,
+        draw=0,
+        hparams=draw_hparams(info.name, info.backbone, "cad", draw=0, seed=0) | settings,
         settings=settings,
     )
 

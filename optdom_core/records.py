@@ -46,4 +46,5 @@ class Record:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         checkpoints = tuple(Checkpoint(**checkpoint) for checkpoint in stored["checkpoints"])
-        return cls(**stored | {"spec": RunSpec.from_json(stored["spec"]), "checkpoints": checkpoints})
+        parsed: dict[str, Any] = {"spec": RunSpec.from_json(stored["spec"]), "checkpoints": checkpoints}
+        return cls(**stored | parsed)

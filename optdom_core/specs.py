@@ -66,4 +66,5 @@ class RunSpec:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(**stored | {"domains": tuple(stored["domains"]), "held_out": tuple(stored["held_out"])})
+        tuples: dict[str, Any] = {name: tuple(stored[name]) for name in ("domains", "held_out")}
+        return cls(**stored | tuples)

@@ -3,7 +3,7 @@
 import json
 import logging
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,10 +47,10 @@ class Store:
         specs = map(RunSpec.from_json, body["trials"])
         return Plan(body["sweep_id"], {spec.id: spec for spec in specs})
 
-    def extend_plan(self, specs: Iterable[RunSpec]) -> None:
+    def extend_plan(self, specs: Iterable[RunSpec], *, drop: Collection[str] = ()) -> None:
         plan = self.read_plan() or Plan(uuid.uuid4().hex, {})
-        merged = plan.specs | {spec.id: spec for spec in specs}
-        if len(merged) > len(plan.specs):
+        merged = {spec.id: spec for spec in (*plan.specs.values(), *specs) if spec.id not in drop}
+        if merged.keys() != plan.specs.keys():
             trials = [spec.to_json() for spec in merged.values()]
             self.folder.write(_PLAN, _seal({"sweep_id": plan.sweep_id, "trials": trials}))
 

@@ -33,8 +33,10 @@ def main(arguments: Sequence[str] | None = None, *, worker: type[Worker] = Worke
     flags.worker, flags.arguments = worker, arguments
     log.handlers, log.propagate = [_AboveTheBar()], False
     log.setLevel(logging.INFO)
-    # Slurm and `ray job stop` send SIGTERM.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Slurm and `ray job stop` send SIGTERM, and a script's background command starts with SIGINT ignored.
+    previous = {
+        stop: signal.signal(stop, signal.default_int_handler) for stop in (signal.SIGINT, signal.SIGTERM)
+    }
     try:
         from .commands import COMMANDS
 
@@ -57,7 +59,8 @@ def main(arguments: Sequence[str] | None = None, *, worker: type[Worker] = Worke
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for stop, handler in previous.items():
+            signal.signal(stop, handler)
     return 0
 
 

@@ -34,7 +34,8 @@ def execute(
 
     from .launcher import run_jobs
 
-    references, costs = {}, {}
+    references: dict[str, ray.ObjectRef] = {}
+    costs: dict[str, float] = {}
     for fingerprint in dict.fromkeys(spec.data for spec in specs):
         data = load(fingerprint)
         references[fingerprint] = ray.put(data)

@@ -2,14 +2,16 @@
 
 import logging
 import shlex
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 from optdom.analysis.cells import compute_cells, default_rules
 from optdom.analysis.render import render
-from optdom.analysis.results import group_rows, load_trials
+from optdom.analysis.results import RowKey, Trial, group_rows, load_trials
 from optdom.analysis.tracking_process import TrackingProcess
 from optdom_core.errors import SweepFailed
 from optdom_core.records import Record
+from optdom_core.specs import RunSpec
 from optdom_core.store import Store
 
 log = logging.getLogger("optdom")
@@ -28,9 +30,10 @@ class Reporter(ExitStack):
         if self._tracking:
             self._tracking.notify(record.spec.id)
 
-    def finish(self, datasets: set[str]) -> None:
+    def finish(self, datasets: set[str], asked: Sequence[RunSpec] = ()) -> None:
         """Print these datasets' tables, wait for MLflow, and raise if any trial failed."""
-        rows = [row for row in group_rows(load_trials(self._store)) if row.key.dataset in datasets]
+        trials = [trial for trial in load_trials(self._store) if trial.spec.dataset in datasets]
+        rows = group_rows(_within_budget(trials, asked))
         print(render(compute_cells(rows, default_rules(rows))), end="", flush=True)
         location = shlex.quote(self._store.location)
         if self._tracking:
@@ -40,3 +43,19 @@ class Reporter(ExitStack):
                 log.warning("MLflow is behind. The records are safe; to catch it up: optdom log %s", location)
         if self._failed:
             raise SweepFailed(f"{self._failed} trials failed. For their causes: optdom status {location}")
+
+
+def _within_budget(trials: list[Trial], asked: Sequence[RunSpec]) -> list[Trial]:
+    """A command's rows have the seeds and draws that it asked for, whatever else the folder has seen."""
+    budgets: dict[RowKey, set[tuple[int, int]]] = {}
+    for spec in asked:
+        budgets.setdefault(RowKey.of(spec), set()).add((spec.seed, spec.draw))
+    kept = [
+        trial
+        for trial in trials
+        if (budget := budgets.get(RowKey.of(trial.spec))) is None
+        or (trial.spec.seed, trial.spec.draw) in budget
+    ]
+    if len(kept) < len(trials):
+        log.info("The folder has more seeds or draws than were asked for; `optdom table` shows them all.")
+    return kept

@@ -27,7 +27,7 @@ log = logging.getLogger("optdom")
 
 def dry_run(sweep: Sweep, sources: Sequence[Source], out: str) -> None:
     specs, store = sweep.expand([source.info for source in sources]), Store(out)
-    _refuse_other_data(store, specs)
+    _planned_on_other_data(store, specs)
     print(describe(specs, {record.spec.id for record in store.records() if record.status != "failed"}))
 
 
@@ -42,8 +42,7 @@ def run_sweep(
 ) -> None:
     specs, store = sweep.expand([source.info for source in sources]), Store(out, repair=True)
     with exclusive(store) as lease:
-        _refuse_other_data(store, specs)
-        store.extend_plan(specs)
+        store.extend_plan(specs, drop=_planned_on_other_data(store, specs))
         states = {trial.spec.id: trial.state for trial in load_trials(store)}
         missing = [spec for spec in specs if states[spec.id] in ("missing", "failed")]
         log.info("%s", describe(specs, {spec.id for spec in specs} - {spec.id for spec in missing}))
@@ -68,19 +67,21 @@ def run_sweep(
                     execute(
                         missing, load, compute, placement, lease, save=reporter.save, last=last, worker=worker
                     )
-            reporter.finish({spec.dataset for spec in specs})
+            reporter.finish({spec.dataset for spec in specs}, asked=specs)
 
 
-def _refuse_other_data(store: Store, specs: Sequence[RunSpec]) -> None:
-    """Features that changed under one name are more likely a slip than a second experiment."""
+def _planned_on_other_data(store: Store, specs: Sequence[RunSpec]) -> set[str]:
+    """Trials planned before the data changed. If any has run, the change is more likely a slip: refuse it."""
     plan = store.read_plan()
     fingerprints = {(spec.dataset, spec.backbone): spec.data for spec in specs}
-    for old in plan.specs.values() if plan else ():
-        if fingerprints.get((old.dataset, old.backbone), old.data) != old.data and store.read_record(old.id):
-            raise UserError(
-                f"{store.location} holds results for {old.dataset} ({old.backbone}) from other examples or "
-                "weights. Give another --out, or for stored features another --backbone label."
-            )
+    planned = plan.specs.values() if plan else ()
+    stale = [old for old in planned if fingerprints.get((old.dataset, old.backbone), old.data) != old.data]
+    if ran := next((old for old in stale if store.read_record(old.id)), None):
+        raise UserError(
+            f"{store.location} holds results for {ran.dataset} ({ran.backbone}) from other examples or "
+            "weights. Give another --out, or for stored features another --backbone label."
+        )
+    return {old.id for old in stale}
 
 
 def _features(store: Store, source: Source, device: str) -> DomainSet:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from helpers import TOY_FLAGS, toy_data
+from helpers import TOY_FLAGS, assert_same_run, toy_data
 from optdom.analysis.render import FORMATS
 from optdom.analysis.selection import RULES
 from optdom.sweeps import arguments
@@ -100,6 +100,18 @@ def test_other_data_under_the_same_name_is_refused(capsys, tmp_path, reference):
     write_stored(toy_data(seed=1), tmp_path / "Toy")
     printed = run(capsys, "sweep", "--data-dir", tmp_path, "--out", reference, code=2)
     assert "from other examples or weights" in printed.err
+
+
+def test_a_smaller_sweep_prints_its_own_budget_and_runs_nothing(capsys, tmp_path, toy_folder, reference):
+    out = shutil.copytree(reference, tmp_path / "runs")
+    # As if a sweep on other data had been stopped before its first trial.
+    Store(out).extend_plan(replace(spec, data="other") for spec in Store(out).read_plan().specs.values())
+    printed = run(
+        capsys, "sweep", "--data-dir", toy_folder, "--out", out, *TOY_FLAGS, "--seeds", 1, "--no-mlflow"
+    )
+    assert "0 to run" in printed.err and "more seeds or draws" in printed.err
+    assert "  1 x 2  " in printed.out and "*" not in printed.out
+    assert_same_run(out, reference)
 
 
 @pytest.mark.parametrize("command", ["table", "status", "log", "cell --algorithm cad --target a"])

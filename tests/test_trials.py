@@ -135,7 +135,7 @@ def test_a_domain_smaller_than_a_batch_trains():
 @pytest.mark.parametrize("algorithm", TRAINED)
 def test_a_step_never_reads_a_value_back(algorithm, seeds, monkeypatch):
     """Meta tensors hold no values, so any host synchronisation raises. Fused AdamW refuses that device."""
-    monkeypatch.setattr(torch.optim.AdamW, "step", lambda self: None)
+    monkeypatch.setattr("optdom.trainables.optimiser.adamw", lambda *args, **kwargs: None)
     steps = [step for step, _ in train(toy_specs(DATA, algorithm, seeds=seeds), Resident(DATA, "meta"))]
     assert steps == [2, 4]
 

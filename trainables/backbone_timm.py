@@ -1,6 +1,7 @@
 """Backbones from timm."""
 
 from pathlib import Path
+from typing import Any
 
 import timm
 from torch import nn
@@ -12,11 +13,10 @@ from .weights import read_weights
 
 
 def load_timm(label: str, name: str, weights: Path | None, **preparation: str) -> Backbone:
-    model = timm.create_model(name, pretrained=weights is None, num_classes=0)
-    if weights:
-        # The file's classifier, if it has one, is not needed.
-        if missing := model.load_state_dict(read_weights(weights), strict=False).missing_keys:
-            raise UserError(f"{weights}: lacks {len(missing)} of {name}'s weights, such as {missing[0]}")
+    model: Any = timm.create_model(name, pretrained=weights is None, num_classes=0)
+    # The file's classifier, if it has one, is not needed.
+    if weights and (missing := model.load_state_dict(read_weights(weights), strict=False).missing_keys):
+        raise UserError(f"{weights}: lacks {len(missing)} of {name}'s weights, such as {missing[0]}")
     config = timm.data.resolve_model_data_config(model) | preparation
     return Backbone(
         label=label,

@@ -27,7 +27,9 @@ _loaded: dict[str, Backbone] = {}
 
 def _unseen(paths: Sequence[Path]) -> str | None:
     missing = next((path for path in paths if not path.is_file()), None)
-    return missing and (
+    if missing is None:
+        return None
+    return (
         f"the worker on {platform.node()} ({ray.util.get_node_ip_address()}) cannot see {missing}. "
         "Raw images must be at the same path on every node. Mount them there, or run `optdom features` where "
         "they are and give its output as --data-dir: stored features need no shared disk."
@@ -72,7 +74,8 @@ def extract_features(
         _check_nodes([shard.paths[0] for shard in needed], device)
         # Ray would otherwise start a new process for each task that uses a GPU.
         task = ray.remote(num_cpus=1, num_gpus=int(device == "cuda"), max_calls=0, max_retries=5)(_extract)
-        sent, waiting, running = {backbone.fingerprint: ray.put(backbone)}, iter(needed), {}
+        sent, waiting = {backbone.fingerprint: ray.put(backbone)}, iter(needed)
+        running: dict[ray.ObjectRef, Shard] = {}
         with tqdm(total=images, unit="image", file=sys.stderr, disable=None) as bar:
             while True:
                 for shard in islice(waiting, _IN_FLIGHT - len(running)):

@@ -1,7 +1,6 @@
 """Many trials of one shape, trained as one batched model. A stack of one is the plain model."""
 
 from collections.abc import Callable, Sequence
-from itertools import groupby
 
 import torch
 from torch import Tensor
@@ -11,8 +10,12 @@ from optdom_core.algorithms import Algorithm, build_algorithm
 from optdom_core.batch import Batch, ClassBounds
 from optdom_core.noise import Noise, splitmix64
 from optdom_core.protocol import Schedule
-from optdom_core.shapes import optimiser_settings
 from optdom_core.specs import RunSpec
+
+from .optimiser import StackedAdamW
+
+# From a batch and each trial's noise key, to each trial's loss and its terms.
+_Losses = Callable[[Batch, Tensor], tuple[Tensor, dict[str, Tensor]]]
 
 
 class Stack:
@@ -21,48 +24,28 @@ class Stack:
     def __init__(
         self, specs: Sequence[RunSpec], schedule: Schedule, *, width: int, classes: int, device: torch.device
     ) -> None:
-        self.schedule = schedule
         self.models = [build_algorithm(spec, width=width, classes=classes).to(device) for spec in specs]
         self._seeds = torch.tensor([spec.stream("noise") for spec in specs], device=device)
         self._steps_taken = torch.zeros((), dtype=torch.int64, device=device)
         self._totals: dict[str, Tensor] = {}
+        self._losses: _Losses
         if len(specs) == 1:
             self._parameters = list(self.models[0].parameters())
             self._losses = self._single_losses
         else:
             self._parameters, self._losses = _batch_models(self.models)
-
-        groups, start = [], 0
-        for (peak, warmup, decay), run in groupby(specs, optimiser_settings):
-            trials = slice(start, start + len(list(run))) if len(specs) > 1 else slice(None)
-            start = trials.stop
-            views = [parameter.detach()[trials] for parameter in self._parameters]
-            rate = torch.zeros((), device=device)
-            groups.append(
-                {"params": views, "lr": rate, "weight_decay": decay, "trials": trials, "rule": (peak, warmup)}
-            )
-        self._optimiser = torch.optim.AdamW(groups, fused=True, capturable=device.type == "cuda")
+        self.optimiser = StackedAdamW(self._parameters, specs, schedule)
 
     def _single_losses(self, batch: Batch, keys: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         only = Batch(batch.inputs[0], batch.labels[0], batch.domains, batch.bounds)
         return self.models[0](only, Noise(keys[0]))
-
-    def set_learning_rates(self, step: int) -> None:
-        for group in self._optimiser.param_groups:
-            peak, warmup = group["rule"]
-            group["lr"].fill_(self.schedule.learning_rate(step, peak=peak, warmup=warmup))
 
     def step(self, batch: Batch) -> None:
         """Inputs and labels have a leading trial dimension; the domain numbers are shared."""
         self._steps_taken += 1
         loss, terms = self._losses(batch, splitmix64(self._seeds, self._steps_taken))
         # No trial's loss depends on another's weights, so the sum gives each its own gradient.
-        gradients = [part.contiguous() for part in torch.autograd.grad(loss.sum(), self._parameters)]
-        for group in self._optimiser.param_groups:
-            for view, gradient in zip(group["params"], gradients, strict=True):
-                view.grad = gradient[group["trials"]]
-        self._optimiser.step()
-        self._optimiser.zero_grad()
+        self.optimiser.step(torch.autograd.grad(loss.sum(), self._parameters))
         for name, value in terms.items():
             if name not in self._totals:
                 self._totals[name] = torch.zeros_like(self._seeds, dtype=torch.float64)
@@ -76,9 +59,7 @@ class Stack:
         return [{name: means[name][trial] for name in means} for trial in range(len(self.models))]
 
 
-def _batch_models(
-    models: list[Algorithm],
-) -> tuple[list[torch.nn.Parameter], Callable[[Batch, Tensor], tuple[Tensor, dict[str, Tensor]]]]:
+def _batch_models(models: list[Algorithm]) -> tuple[list[torch.nn.Parameter], _Losses]:
     """Stack the models' weights, and leave each model a view of its own, so that it follows the training."""
     parameters, buffers = stack_module_state(list(models))
     for trial, model in enumerate(models):
@@ -91,7 +72,7 @@ def _batch_models(
         labels: Tensor,
         key: Tensor,
         domains: Tensor,
-        bounds: ClassBounds,
+        bounds: ClassBounds | None,
     ) -> tuple[Tensor, dict[str, Tensor]]:
         return functional_call(models[0], state, (Batch(inputs, labels, domains, bounds), Noise(key)))
 

@@ -42,7 +42,7 @@ def train(
     graphed = GraphedStep(step_on) if cuda_graphs and device.type == "cuda" else None
     checkpoints = set(schedule.checkpoints)
     for step, (rows, largest_class) in zip(range(schedule.steps), batches, strict=False):
-        stack.set_learning_rates(step)
+        stack.optimiser.set_learning_rates(step)
         if graphed:
             graphed(rows)
         else:
