@@ -139,7 +139,7 @@ def test_the_set_up_and_start_commands_bring_up_a_cluster(marked, tmp_path, toy_
             # `ray stop` would end any Ray on this machine, and the autoscaler would call AWS.
             if command != "ray stop":
                 command = command.replace("--autoscaling-config=~/ray_bootstrap_config.yaml", "--num-cpus=0")
-                shell(f"source ~/.bashrc; {command} >/dev/null", env)
+                shell(f"source ~/.bashrc; ({command}) >/dev/null", env)
     assert f"mount -t nfs -o ro 127.0.0.1:{home}/data" in (tmp_path / "sudo.log").read_text()
     listening = {(c.laddr.port, c.laddr.ip) for c in psutil.net_connections() if c.status == "LISTEN"}
     assert {address for port, address in listening if port in (5000, 8265)} == {"127.0.0.1"}
