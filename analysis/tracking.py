@@ -26,10 +26,11 @@ from .render import FORMATS, render
 from .results import RowKey, group_rows, load_trials
 from .selection import RULES
 from .tables import group_by
-from .tracking_notes import cell_note, sweep_note
+from .tracking_notes import cell_note, shortened, sweep_note
 from .tracking_store import TrackingStore
 
 _KEY, _DIGEST, _NOTE, _SELECTED = "optdom.key", "optdom.digest", "mlflow.note.content", "selected"
+_TABLES, _CHOICES = "all-tables.md", "selected-trials.md"
 _RUN_STATUS = {"done": "FINISHED", "diverged": "FAILED", "failed": "FAILED"}
 
 
@@ -61,7 +62,6 @@ class Tracker:
     def _open_experiment(self, tracking: TrackingStore) -> str:
         experiment = self._client.get_experiment_by_name(tracking.experiment)
         if experiment is None:
-            # Without this tag the UI opens on its pages for language-model traces.
             tags = {"mlflow.experimentKind": "custom_model_development"}
             return self._client.create_experiment(tracking.experiment, tracking.artifacts, tags)
         if experiment.lifecycle_stage != "active":
@@ -69,9 +69,13 @@ class Tracker:
         return experiment.experiment_id
 
     def page(self, key: str = "sweep") -> str | None:
-        """A run's address within the UI."""
-        run = self._runs.get(key)
-        return f"#/experiments/{self.experiment}/runs/{run.id}" if run else None
+        """A run's address within the UI. In a narrow window its overview hides the description far below."""
+        if key not in self._runs:
+            return None
+        tab = {"sweep": f"/artifacts/{_TABLES}", "cell": f"/artifacts/{_CHOICES}"}.get(
+            key.partition(":")[0], ""
+        )
+        return f"#/experiments/{self.experiment}/runs/{self._runs[key].id}{tab}?workflowType=machine_learning"
 
     def log_everything(self) -> None:
         trials = load_trials(self._store)
@@ -157,8 +161,11 @@ class Tracker:
             metrics = [Metric(name, value, now, 0) for name, value in figures.items() if value is not None]
             complete = str(all(cell.complete for cell in cells))
             self._client.log_batch(
-                run.id, metrics=metrics, tags=[RunTag(_NOTE, note), RunTag("complete", complete)]
+                run.id,
+                metrics=metrics,
+                tags=[RunTag(_NOTE, shortened(note, _CHOICES)), RunTag("complete", complete)],
             )
+            self._client.log_text(run.id, note, _CHOICES)
             self._seal(run, digest(note))
 
     def _log_tables(self, cells: list[Cell]) -> None:
@@ -176,8 +183,9 @@ class Tracker:
                         )
             if cells:
                 plot_cells(cells, Path(folder, "accuracy.png"))
+            Path(folder, _TABLES).write_text(note, encoding="utf-8")
             self._client.log_artifacts(run.id, folder)
-        self._client.set_tag(run.id, _NOTE, note)
+        self._client.set_tag(run.id, _NOTE, shortened(note, _TABLES))
         self._client.set_experiment_tag(self.experiment, _NOTE, f"[Open the tables]({self.page()})")
         self._seal(run, logged)
 

@@ -1,4 +1,4 @@
-"""The descriptions in MLflow, whose links lead from a table to a cell and on to its selected trials."""
+"""The pages in MLflow, whose links lead from a table to a cell and on to its selected trials."""
 
 from collections.abc import Callable, Sequence
 
@@ -14,15 +14,8 @@ _LONGEST = 8000
 
 
 def sweep_note(cells: Sequence[Cell], link: Callable[[Cell], str | None]) -> str:
-    """As much as fits: every table with links, then without, then the last tables only."""
-    tables = build_tables(cells)
-    files = "The Artifacts tab has every table as text, Markdown, LaTeX, CSV and JSON, and a plot."
-    listed = f"{files} Each cell is a child of this run."
-    choices = [
-        [f"Click a number for its cell. {files}", *(markdown_table(table, link) for table in tables)],
-        *([listed, *map(markdown_table, tables[start:])] for start in range(len(tables) + 1)),
-    ]
-    return next(note for note in map("\n\n".join, choices) if len(note) <= _LONGEST)
+    hint = "Click a number for its cell. This run's artifacts hold each table in five formats, and a plot."
+    return "\n\n".join([hint, *(markdown_table(table, link) for table in build_tables(cells))])
 
 
 def cell_note(cells: Sequence[Cell], link: Callable[[RunSpec], str | None], tables: str | None) -> str:
@@ -34,5 +27,12 @@ def cell_note(cells: Sequence[Cell], link: Callable[[RunSpec], str | None], tabl
             spec = choice.record.spec
             trial = f"[draw {spec.draw}, step {choice.checkpoint.step}]({link(spec)})"
             lines.append(f"| {seed} | {cell.values[seed]:.2f} | {trial} |")
-    note = "\n".join(lines)
-    return note if len(note) <= _LONGEST else note[:_LONGEST].rpartition("\n")[0]
+    return "\n".join(lines)
+
+
+def shortened(note: str, artifact: str) -> str:
+    """For a run's description: as many whole sections as fit."""
+    if len(note) <= _LONGEST:
+        return note
+    rest = f"\n\nThe rest is in the artifact {artifact}."
+    return note[: _LONGEST - len(rest)].rpartition("\n### ")[0] + rest

@@ -1,5 +1,6 @@
 """MLflow is derived from the records, so whatever befalls it, logging again mends it."""
 
+import re
 import shutil
 import signal
 import sqlite3
@@ -87,7 +88,8 @@ def test_the_ui_serves_the_tables_on_loopback_and_stops_whole(out):
     try:
         address = process.stdout.readline().strip()
         assert address.startswith(f"http://127.0.0.1:{port}/#/experiments/")
-        artifact = f"http://127.0.0.1:{port}/get-artifact?path=table-oracle.txt&run_uuid={address.rpartition('/')[2]}"
+        run, name = re.search(r"/runs/(\w+)/artifacts/([^?]+)", address).groups()
+        artifact = f"http://127.0.0.1:{port}/get-artifact?path={name}&run_uuid={run}"
         assert b"Oracle selection" in urllib.request.urlopen(artifact).read()
         assert {c.laddr.ip for c in psutil.net_connections() if c.laddr.port == port} == {"127.0.0.1"}
         assert "cannot listen on port" in optdom("ui", out, "--port", port, code=2)[1]
