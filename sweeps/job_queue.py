@@ -13,6 +13,8 @@ MOST_ERRORS = 3
 # A lost worker is usually a lost machine, and no fault of the trial's.
 MOST_LOST_WORKERS = 6
 FIRST_TRIALS = 6
+# A few minutes of a GPU. A lost machine loses its whole job, and large trials fill a GPU by themselves.
+LARGEST_JOB_COST = 2e15
 
 
 def make_jobs(specs: Sequence[RunSpec], costs: dict[str, float], *, stack: int) -> list[Job]:
@@ -22,7 +24,8 @@ def make_jobs(specs: Sequence[RunSpec], costs: dict[str, float], *, stack: int) 
         shapes.setdefault(stack_shape(spec), []).append(spec)
     jobs: list[Job] = []
     for alike in shapes.values():
-        count = -(-len(alike) // stack)
+        size = max(1, min(stack, int(LARGEST_JOB_COST / max(costs[spec.id] for spec in alike))))
+        count = -(-len(alike) // size)
         jobs += [tuple(alike[start::count]) for start in range(count)]
     # To one digit, because the estimate is no better, and a cell's trials should not all start together.
     return sorted(

@@ -1,6 +1,13 @@
 from helpers import toy_data, toy_specs
 from optdom.sweeps.costs import trial_cost
-from optdom.sweeps.job_queue import FIRST_TRIALS, MOST_ERRORS, MOST_LOST_WORKERS, JobQueue, make_jobs
+from optdom.sweeps.job_queue import (
+    FIRST_TRIALS,
+    LARGEST_JOB_COST,
+    MOST_ERRORS,
+    MOST_LOST_WORKERS,
+    JobQueue,
+    make_jobs,
+)
 from optdom_core.shapes import stack_shape
 
 DATA = toy_data()
@@ -25,6 +32,11 @@ def test_the_longest_start_first_and_stacks_have_one_shape():
     jobs = make_jobs(specs, costs, stack=4)
     assert sorted(spec.id for job in jobs for spec in job) == sorted(costs)
     assert all(len(job) <= 4 and len(set(map(stack_shape, job))) == 1 for job in jobs)
+
+
+def test_costly_trials_make_small_stacks():
+    costs = dict.fromkeys((spec.id for spec in SPECS), LARGEST_JOB_COST / 3.5)
+    assert list(map(len, make_jobs(SPECS, costs, stack=64))) == [3, 3, 3, 3]
 
 
 def test_a_trial_that_raises_is_found_in_its_stack_and_tried_a_few_times():

@@ -1,0 +1,66 @@
+"""A projection, not a measurement: the time and cost of the paper's frozen-feature rows on GPUs.
+
+    python benchmarks/projection.py [--tflops 10] [--busy 0.9] [--price 0.5]
+
+It lays the real grid's jobs, longest first, on GPUs of an assumed speed. Feature extraction is left out.
+"""
+
+import argparse
+import heapq
+
+from optdom.sweeps.costs import trial_cost
+from optdom.sweeps.execution import LARGEST_GPU_STACK
+from optdom.sweeps.grid import Sweep
+from optdom.sweeps.job_queue import make_jobs
+from optdom_core.benchmarks import BENCHMARKS, Benchmark
+from optdom_core.specs import DataInfo, RunSpec
+
+# Each backbone's width, and its rows in the paper's Tables 1, 4 and 5.
+_ROWS = {
+    "clip-s": (1024, ("probe", "zero-shot", "base", "cad")),
+    "clip-l": (512, ("probe", "cad", "approx-optimal")),
+    "dino": (2048, ("cad",)),
+}
+# TerraIncognita's 24,788 images, shared evenly among its four domains.
+_UNLISTED_SIZE = 6197
+
+
+def describe(benchmark: Benchmark, backbone: str) -> DataInfo:
+    return DataInfo(
+        name=benchmark.name,
+        backbone=backbone,
+        fingerprint=f"{benchmark.name} {backbone}",
+        domains=tuple(benchmark.domains),
+        sizes=tuple(size or _UNLISTED_SIZE for size in benchmark.domains.values()),
+        classes=tuple(map(str, range(benchmark.classes))),
+        classes_present=(frozenset(range(benchmark.classes)),) * len(benchmark.domains),
+        prompts="assumed",
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--tflops", type=float, default=10, help="what one GPU sustains in float32")
+    parser.add_argument("--busy", type=float, default=0.9, help="from scheduling.py")
+    parser.add_argument("--price", type=float, default=0.5, help="dollars a GPU-hour")
+    parser.add_argument("--start-minutes", type=float, default=10, help="for a machine to boot and install")
+    flags = parser.parse_args()
+    specs: list[RunSpec] = []
+    costs: dict[str, float] = {}
+    for backbone, (width, rows) in _ROWS.items():
+        for info in (describe(benchmark, backbone) for benchmark in BENCHMARKS):
+            trials = Sweep(algorithms=rows).expand([info])
+            specs += trials
+            costs |= {spec.id: trial_cost(spec, info, width) for spec in trials}
+    share = sum(costs[spec.id] for spec in specs if spec.dataset == "DomainNet") / sum(costs.values())
+    print(f"{len(specs):,} trials, {sum(costs.values()):.1e} operations, {share:.1%} of them on DomainNet")
+    for gpus in (1, 8, 64):
+        free_at = [flags.start_minutes / 60] * gpus
+        for job in make_jobs(specs, costs, stack=LARGEST_GPU_STACK):
+            hours = sum(costs[spec.id] for spec in job) / (flags.tflops * 1e12 * flags.busy) / 3600
+            heapq.heapreplace(free_at, free_at[0] + hours)
+        print(f"{gpus} GPUs: {max(free_at):.1f} hours, ${sum(free_at) * flags.price:.0f}")
+
+
+if __name__ == "__main__":
+    main()
