@@ -1,5 +1,6 @@
 """A folder's trials, grouped into the rows of a table."""
 
+import gc
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -89,7 +90,12 @@ class RowTrials:
 def load_trials(store: Store) -> list[Trial]:
     plan = store.read_plan()
     trials = {name: Trial(spec, None) for name, spec in plan.specs.items()} if plan else {}
-    trials |= {record.spec.id: Trial(record.spec, record) for record in store.records()}
+    # Records hold no cycles, so collecting as they pile up only costs time.
+    gc.disable()
+    try:
+        trials |= {record.spec.id: Trial(record.spec, record) for record in store.records()}
+    finally:
+        gc.enable()
     if not trials:
         raise UserError(f"{store.location}: holds no sweep (no plan.json, and no records)")
     return list(trials.values())

@@ -35,7 +35,7 @@ def _oracle(record: Record, lookup: _Lookup) -> _Scores:
 def _source(record: Record, lookup: _Lookup) -> _Scores:
     sources = [record.spec.domains.index(name) for name in record.spec.sources]
     for checkpoint in record.checkpoints:
-        yield fmean(checkpoint.out_accuracy[source] for source in sources), checkpoint
+        yield fmean([checkpoint.out_accuracy[source] for source in sources]), checkpoint
 
 
 def _leave_one_out(record: Record, lookup: _Lookup) -> _Scores:

@@ -1,5 +1,6 @@
 """Where an output folder lives: on a disk, or in an object store. A write to either is all or nothing."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,9 +40,12 @@ class LocalFolder:
         self.location = str(self.path)
 
     def read(self, name: str) -> bytes | None:
-        with _naming("read", self.path / name):
+        # A plain string: with thousands of records, building a Path costs more than reading the file.
+        where = f"{self.location}/{name}"
+        with _naming("read", where):
             try:
-                return (self.path / name).read_bytes()
+                with io.FileIO(where) as file:
+                    return file.readall()
             except FileNotFoundError:
                 return None
 

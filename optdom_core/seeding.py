@@ -6,6 +6,7 @@ import json
 import numpy as np
 
 OUT_FRACTION = 0.2
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
 
 
 def seed_hash(*parts: int | str) -> int:
@@ -24,7 +25,14 @@ def split_domain(examples: int, *, domain: int, seed: int) -> tuple[np.ndarray, 
     return order[held:], order[:held]
 
 
+def canonical_json(value: object) -> bytes:
+    return _CANONICAL.encode(value).encode()
+
+
+def bytes_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:20]
+
+
 def digest(value: object) -> str:
     """A short, stable name for anything that JSON can hold."""
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(text.encode()).hexdigest()[:20]
+    return bytes_digest(canonical_json(value))

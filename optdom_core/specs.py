@@ -1,6 +1,6 @@
 """What decides a trial's result, and what is known of its data."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -62,7 +62,7 @@ class RunSpec:
         return seed_hash(self.dataset, self.algorithm, *self.held_out, self.draw, self.seed, purpose)
 
     def to_json(self) -> dict[str, Any]:
-        return {item.name: getattr(self, item.name) for item in fields(self)}
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:

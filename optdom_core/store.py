@@ -12,13 +12,14 @@ from typing import Any
 from .errors import DamagedFileError, UserError
 from .folders import LocalFolder, open_folder
 from .records import Record
-from .seeding import digest
+from .seeding import bytes_digest, canonical_json, digest
 from .specs import RunSpec
 
 log = logging.getLogger("optdom")
 
 FORMAT = 1
 _PLAN = "plan.json"
+_CHECKSUM = b',"checksum":'
 _READ_AT_ONCE = 256
 
 
@@ -114,8 +115,8 @@ class Store:
 
 
 def _seal(body: dict[str, Any]) -> bytes:
-    sealed = {"format": FORMAT, **body}
-    return json.dumps(sealed | {"checksum": digest(sealed)}, allow_nan=False).encode() + b"\n"
+    content = canonical_json({"format": FORMAT, **body})
+    return content[:-1] + _CHECKSUM + f'"{bytes_digest(content)}"}}\n'.encode()
 
 
 def _unseal(content: bytes, where: str) -> dict[str, Any]:
@@ -123,8 +124,10 @@ def _unseal(content: bytes, where: str) -> dict[str, Any]:
         body = json.loads(content)
     except ValueError:
         raise DamagedFileError("it is not whole JSON") from None
-    # The checksum covers the version, so a flipped bit there is damage, and not a newer optdom.
-    if not isinstance(body, dict) or body.pop("checksum", None) != digest(body):
+    # The checksum covers the version, so a flipped bit there is damage, and not a newer optdom. Hashing the
+    # bytes as written is much quicker than serialising again, which only a reformatted file needs.
+    checksum = body.pop("checksum", None) if isinstance(body, dict) else None
+    if checksum != bytes_digest(content.rpartition(_CHECKSUM)[0] + b"}") and checksum != digest(body):
         raise DamagedFileError("its checksum does not match")
     if (version := body.pop("format", None)) != FORMAT:
         raise UserError(

@@ -1,6 +1,5 @@
 """Image folders: listing them in DomainBed's order, fingerprinting their files, and decoding them."""
 
-import hashlib
 import io
 import json
 import os
@@ -14,7 +13,7 @@ from PIL import Image, ImageFile, ImageOps
 
 from optdom_core.errors import UserError
 from optdom_core.folders import LocalFolder
-from optdom_core.seeding import digest
+from optdom_core.seeding import bytes_digest, digest
 
 from .discovery import Found, entries, subfolders
 from .labelling import Labelling, unify_labels
@@ -91,7 +90,7 @@ def _hash_files(paths: list[Path], root: Path, cache: Path) -> list[str]:
                 return stamp, known[stamp]
             content = path.read_bytes()
             Image.open(io.BytesIO(content)).close()
-            return stamp, hashlib.sha256(content).hexdigest()[:20]
+            return stamp, bytes_digest(content)
         except (OSError, Image.DecompressionBombError) as error:
             cause = "is not an image" if isinstance(error, Image.UnidentifiedImageError) else str(error)
             problems.append(f"  {path}: {cause}")
