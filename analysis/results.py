@@ -9,6 +9,7 @@ from optdom_core.benchmarks import BENCHMARKS
 from optdom_core.errors import UserError
 from optdom_core.records import Record
 from optdom_core.rows import ROWS
+from optdom_core.seeding import digest
 from optdom_core.specs import RunSpec, Value
 from optdom_core.store import Store
 
@@ -45,9 +46,9 @@ class RowKey:
     @classmethod
     def of(cls, spec: RunSpec) -> "RowKey":
         settings = tuple(sorted(spec.settings.items()))
-        return cls(
-            spec.dataset, spec.backbone, spec.algorithm, settings, spec.data, spec.protocol, spec.domains
-        )
+        # Zero-shot's prompts are part of its data.
+        data = digest([spec.data, spec.hparams["prompts"]]) if "prompts" in spec.hparams else spec.data
+        return cls(spec.dataset, spec.backbone, spec.algorithm, settings, data, spec.protocol, spec.domains)
 
     @property
     def settings_text(self) -> str:

@@ -11,11 +11,6 @@ from .specs import DataInfo
 from .store import Store
 
 
-def snapshot_names(store: Store) -> set[str]:
-    """The fingerprints of the features and prompts that the folder holds."""
-    return {name.removesuffix(".npz") for name in store.folder.names("features")}
-
-
 def save_features(store: Store, data: DomainSet) -> None:
     with np.errstate(over="ignore"):
         halved = data.features.astype(np.float16)

@@ -62,12 +62,18 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _default_data() -> Path | None:
+    """A new cluster's OPTDOM_DATA is an empty folder, and its first sweep is the demo."""
+    folder = Path(name) if (name := os.environ.get("OPTDOM_DATA")) else None
+    return None if folder and folder.is_dir() and not any(folder.glob("*")) else folder
+
+
 def _data_flags(parser: argparse.ArgumentParser) -> None:
     data = parser.add_argument_group("data")
     data.add_argument(
         "--data-dir",
         type=Path,
-        default=os.environ.get("OPTDOM_DATA") or None,
+        default=_default_data(),
         help="holds <dataset>/<domain>/<class>/<image> or <dataset>/<domain>.npz; default: OPTDOM_DATA",
     )
     data.add_argument(

@@ -12,7 +12,7 @@ from optdom.trainables.sources import Source
 from optdom.trainables.worker import Worker
 from optdom_core.domains import DomainSet
 from optdom_core.errors import UserError
-from optdom_core.snapshots import load_features, load_prompts, save_features, save_prompts, snapshot_names
+from optdom_core.snapshots import load_features, load_prompts, save_features, save_prompts
 from optdom_core.specs import RunSpec
 from optdom_core.store import Store
 
@@ -50,7 +50,8 @@ def run_sweep(
         zero_shot = {spec.data for spec in specs if "prompts" in spec.hparams}
         prompts = {data: _prompts(store, by_data[data]) for data in zero_shot}
         # A folder that has lost its copy of the features gets it back, even with no trial left to run.
-        lost = {spec.data for spec in specs} - snapshot_names(store) - {spec.data for spec in missing}
+        finished = {spec.data for spec in specs} - {spec.data for spec in missing}
+        lost = [data for data in finished if load_features(store, data) is None]
         needs_ray = missing or any(by_data[data].needs_ray for data in lost)
         with Reporter(store, mlflow=mlflow) as reporter:
             with ray_session(compute) if needs_ray else nullcontext() as placement:

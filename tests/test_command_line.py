@@ -17,6 +17,7 @@ from optdom.sweeps.cli import main
 from optdom.sweeps.lease import exclusive
 from optdom.sweeps.placement import resolve_address
 from optdom.trainables.stored import write_stored
+from optdom_core.snapshots import load_features
 from optdom_core.store import Store
 
 DATA = "--data-dir --datasets --backbone --weights"
@@ -57,6 +58,24 @@ def test_dry_run_prints_the_papers_grid_and_writes_nothing(capsys, tmp_path, toy
     assert "cad: 3 held out (a, b, c) x 5 seeds x 10 draws = 150 trials" in printed
     assert "315 trials: 0 done, 315 to run" in printed
     assert not (tmp_path / "out").exists()
+
+
+def test_an_empty_default_data_folder_means_the_demo(capsys, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPTDOM_DATA", str(tmp_path))
+    printed = run(capsys, "sweep", "--dry-run", "--out", tmp_path)
+    assert "No data was given" in printed.err and "RotatedDigits" in printed.out
+
+
+def test_a_finished_folder_gets_its_damaged_features_back(capsys, tmp_path, toy_folder, reference):
+    out = shutil.copytree(reference, tmp_path / "runs")
+    (path,) = out.glob("features/*.npz")
+    path.write_bytes(b"")
+    cell = ["cell", out, "--algorithm", "cad", "--target", "a", "--no-mlflow"]
+    assert "Run the sweep's command again" in run(capsys, *cell, code=2).err
+    path.write_bytes(b"")
+    printed = run(capsys, "sweep", "--data-dir", toy_folder, "--out", out, *TOY_FLAGS, "--no-mlflow")
+    assert f"{path} is damaged" in printed.err
+    assert load_features(Store(out), path.stem).features.shape == (510, 12)
 
 
 def test_more_seeds_rows_and_pairs_add_only_what_is_missing(capsys, toy_folder, reference):

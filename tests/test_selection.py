@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -83,6 +84,12 @@ def test_a_cell_is_incomplete_if_any_seed_lacks_a_draw_or_a_result():
         [flat(0.1, draw=1, status="failed")],
     ):
         assert not compute_cell(row_of(flat(0.5), *others), "oracle", "a").complete
+
+
+def test_zero_shot_with_other_prompts_is_another_row():
+    spec = flat(0.1, algorithm="zero-shot").spec
+    rows = group_rows(Trial(replace(spec, hparams={"prompts": name}), None) for name in ("one", "two"))
+    assert len({row.label for row in rows}) == 2
 
 
 @pytest.mark.parametrize(
