@@ -1,4 +1,4 @@
-"""The driver under trials that only wait. About 25 minutes on two cores.
+"""The driver under trials that only wait. About 30 minutes on two cores.
 
     python benchmarks/scheduling.py [busy] [flat]
 
@@ -61,6 +61,7 @@ def _sweep(workers: int, trials: int, wait: float) -> dict[str, float]:
     return {
         "steady": inside / (workers * (closes - opens)),
         "overall": (ends - starts).sum() / (workers * (ends.max() - starts.min())),
+        "processes": len(set(pids)),
         "ramp": opens - starts.min(),
         "cpu": usage.ru_utime + usage.ru_stime,
         "peak": usage.ru_maxrss / 1024,
@@ -73,10 +74,11 @@ def measure(workers: int, trials: int, wait: float) -> dict[str, float]:
 
 
 def busy() -> None:
-    for workers, trials in ((16, 320), (64, 1920)):
-        seen = measure(workers, trials, wait=10)
+    for workers, trials, wait in ((16, 320, 10), (64, 1920, 30)):
+        seen = measure(workers, trials, wait)
+        assert seen["processes"] == workers, f"{seen['processes']} processes ran trials"
         print(
-            f"{workers} workers, {trials} trials of 10 s: {seen['steady']:.1%} busy once all had started, "
+            f"{workers} workers, {trials} trials of {wait} s: {seen['steady']:.1%} busy once all had begun, "
             f"which took {seen['ramp']:.0f} s; {seen['overall']:.1%} from first to last (aim: 90%)",
             flush=True,
         )

@@ -125,18 +125,16 @@ def run_jobs(
     dispatcher = _Dispatcher(queue, progress, save, placement.most_workers if placement.on_cluster else None)
     environment = {name: value for name, value in os.environ.items() if name == "OPTDOM_CUDA_GRAPHS"}
     trainable = tune.with_parameters(FrozenJob, datasets=datasets, worker=worker, environment=environment)
-    waiting = (
-        max(_WAITING_JOBS, placement.workers // 2) if placement.on_cluster else max(2, placement.workers // 2)
-    )
+    waiting = _WAITING_JOBS if placement.on_cluster else 2
     with (
         tempfile.TemporaryDirectory(prefix="optdom-tune-") as scratch,
-        patched_environment(_TUNE_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(waiting)}),
+        patched_environment(_TUNE_ENVIRONMENT),
     ):
         tuner = tune.Tuner(
             tune.with_resources(trainable, {"cpu": 1, "gpu": int(placement.device == "cuda")}),
             tune_config=tune.TuneConfig(
                 search_alg=_QueueSearcher(dispatcher),
-                scheduler=ForgetfulScheduler(),
+                scheduler=ForgetfulScheduler(waiting),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,

@@ -1,6 +1,6 @@
 """A first-in, first-out scheduler that keeps Tune's driver flat. The only use of Tune's private state.
 
-Ray's version is pinned, and a test fails if a new one moves these attributes.
+Ray's version is pinned, and every sweep's test fails if a new one moves these attributes.
 """
 
 from typing import Any
@@ -12,15 +12,24 @@ _FORGET_EVERY = 32
 
 
 class ForgetfulScheduler(FIFOScheduler):
+    def __init__(self, waiting: int) -> None:
+        """`waiting` trials are kept ready, beyond those whose actor is already starting."""
+        super().__init__()
+        self._waiting = waiting
+
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
         controller = tune_controller._tune_controller
         _forget_finished(controller)
         # Tune hands a freed actor to the trial chosen here, and kills any actor that is starting for it.
-        # With short trials no new worker would ever finish starting, so such trials are passed over.
+        # With short trials no new worker would ever finish starting, so there must always be another choice.
         placed = controller._actor_manager._live_actors_to_ray_actors_resources
-        pending = [trial for trial in controller.get_trials() if trial.status == Trial.PENDING]
-        unplaced = (trial for trial in pending if controller._trial_to_actor.get(trial) not in placed)
-        return next(unplaced, pending[0] if pending else None)
+        starting = {
+            trial for trial in controller._pending_trials if controller._trial_to_actor.get(trial) in placed
+        }
+        controller.update_max_pending_trials(self._waiting + len(starting))
+        controller._maybe_update_trial_queue()
+        pending = (trial for trial in controller.get_trials() if trial.status == Trial.PENDING)
+        return min(pending, key=lambda trial: trial in starting, default=None)
 
 
 def _forget_finished(controller: Any) -> None:

@@ -1,7 +1,8 @@
 """The command line, with workers that misbehave: `faulty_driver.py FAULTS_AS_JSON COMMAND...`.
 
 `delay`: seconds that each job first waits. `hold`: a file; while it exists, jobs of seed 1 do not end.
-`raise_for`: trials with this in their name always raise.
+`raise_for`: trials with this in their name always raise. `slow_start`: a file; every worker but the one that
+creates it takes five seconds to start. `skip_work`: trials diverge at once, without importing torch.
 """
 
 import json
@@ -13,11 +14,20 @@ from pathlib import Path
 
 from optdom.sweeps.cli import main
 from optdom.trainables.worker import Worker
+from optdom_core.records import Record
 
 FAULTS = json.loads(sys.argv[1])
 
 
 class FaultyWorker(Worker):
+    def __setstate__(self, state):
+        self.__dict__.update(state)
+        try:
+            if "slow_start" in FAULTS:
+                Path(FAULTS["slow_start"]).touch(exist_ok=False)
+        except FileExistsError:
+            time.sleep(5)
+
     def run(self, specs, domains):
         import ray
 
@@ -29,6 +39,8 @@ class FaultyWorker(Worker):
         if any(FAULTS.get("raise_for", "nothing") in spec.name for spec in specs):
             raise ZeroDivisionError("on purpose")
         seen = {"node": ray.util.get_node_ip_address(), "pid": os.getpid(), "code": optdom_core.__file__}
+        if "skip_work" in FAULTS:
+            return [Record(spec=spec, status="diverged", provenance=seen) for spec in specs]
         seen |= {
             "features_at": domains.features.ctypes.data,
             "features_copied": domains.features.flags.writeable,

@@ -91,6 +91,14 @@ def test_ctrl_c_stops_at_once_and_leaves_no_process(tmp_path, toy_folder, refere
     assert_same_run(out, reference)
 
 
+def test_short_trials_do_not_keep_slow_workers_from_starting(tmp_path, toy_folder):
+    """Tune gives a freed actor to a pending trial, and would kill the one that is starting for it."""
+    grid = ["--algorithms", "probe", "--seeds", 40, "--workers", 3, *LOCAL]
+    faults = {"slow_start": str(tmp_path / "first"), "delay": 0.25, "skip_work": True}
+    optdom("sweep", "--data-dir", toy_folder, "--out", tmp_path / "runs", *grid, faults=faults)
+    assert len({record.provenance["pid"] for record in Store(tmp_path / "runs").records()}) == 3
+
+
 def test_a_cell_reruns_from_the_folder_alone(tmp_path, reference):
     out = shutil.copytree(reference, tmp_path / "runs")
     store, cell = Store(out), ["cell", out, "--algorithm", "cad", "--target", "b", "--address", "local"]
