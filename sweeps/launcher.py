@@ -9,6 +9,7 @@ from typing import Any
 import ray
 from ray import tune
 from ray.tune.experiment import Trial
+from ray.tune.progress_reporter import TrialProgressCallback
 from ray.tune.search import Searcher
 
 from optdom.trainables.tune_trainable import FrozenJob
@@ -95,6 +96,15 @@ class _Dispatcher(tune.Callback):
         return {}  # Tuner pickles its callbacks, to restore a run.
 
 
+class _NoTrialProgress(TrialProgressCallback):
+    """Takes the place of Tune's own printer, which keeps every trial even when it prints nothing."""
+
+    def on_trial_result(self, *args: Any, **info: Any) -> None:
+        pass
+
+    on_trial_complete = on_trial_error = on_trial_result
+
+
 class _QueueSearcher(Searcher):
     def __init__(self, dispatcher: _Dispatcher) -> None:
         super().__init__(metric="done", mode="max")
@@ -143,7 +153,7 @@ def run_jobs(
                 name="optdom",
                 storage_path=scratch,
                 verbose=0,
-                callbacks=[dispatcher],
+                callbacks=[dispatcher, _NoTrialProgress()],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         )

@@ -37,8 +37,15 @@ def _forget_finished(controller: Any) -> None:
     if len(controller._stopped_trials) + len(controller._failed_trials) < _FORGET_EVERY:
         return
     finished = controller._stopped_trials | controller._failed_trials
-    controller._trials[:] = [trial for trial in controller._trials if trial not in finished]
+    for listed in (controller._trials, controller._pending_trials_list):
+        listed[:] = [trial for trial in listed if trial not in finished]
     for kept in (controller._stopped_trials, controller._failed_trials, controller._trials_to_cache):
         kept -= finished
     for trial in finished:
         controller._trial_metadata.pop(trial.trial_id, None)
+    # Each request for an actor that a reused one made needless leaves an entry here.
+    actors = controller._actor_manager
+    for cancelled in (
+        actors._pending_actors_to_enqueued_actor_tasks.keys() - actors._pending_actors_to_attrs.keys()
+    ):
+        del actors._pending_actors_to_enqueued_actor_tasks[cancelled]
