@@ -1,6 +1,7 @@
 """Bottlenecks: each takes a representation, and returns it with a penalty.
 
-None of them branches on a tensor's value, so they run without host synchronisation and under vmap.
+None of them branches on a tensor's value, so they run without host synchronisation and under vmap. Under
+autocast they compute in float32.
 """
 
 import math
@@ -9,7 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from .batch import ClassBounds
+from .checks import one_for_each_row, positive
 from .noise import Noise
+from .precision import full_precision
 
 # The authors scale CAD by temperature / 0.07, and the paper's weights assume it.
 _BASE_TEMPERATURE = 0.07
@@ -21,8 +24,8 @@ class Bottleneck(nn.Module):
     def forward(
         self,
         z: Tensor,
-        labels: Tensor,
-        domains: Tensor,
+        labels: Tensor | None = None,
+        domains: Tensor | None = None,
         bounds: ClassBounds | None = None,
         noise: Noise | None = None,
     ) -> tuple[Tensor, Tensor]:
@@ -63,34 +66,39 @@ def _not_self(size: int, device: torch.device) -> Tensor:
 
 
 class CAD(Bottleneck):
-    """The contrastive adversarial domain bottleneck: a bound on I[Z; D]. It ignores the labels."""
+    """The contrastive adversarial domain bottleneck: a bound on I[Z; D]. Call it as `cad(z, domains=d)`."""
 
     def __init__(self, temperature: float = 0.05) -> None:
         super().__init__()
-        self.temperature = temperature
+        self.temperature = positive(self, "temperature", temperature)
 
+    @full_precision
     def forward(
         self,
         z: Tensor,
-        labels: Tensor,
-        domains: Tensor,
+        labels: Tensor | None = None,
+        domains: Tensor | None = None,
         bounds: ClassBounds | None = None,
         noise: Noise | None = None,
     ) -> tuple[Tensor, Tensor]:
+        domains = one_for_each_row(self, z, domains, "domains")
         return z, _domain_contrast(z, domains, _not_self(len(z), z.device), self.temperature)
 
 
 class ConditionalCAD(CAD):
     """A bound on I[Z; D | Y]. Given `bounds`, it forms similarities within each class only."""
 
+    @full_precision
     def forward(
         self,
         z: Tensor,
-        labels: Tensor,
-        domains: Tensor,
+        labels: Tensor | None = None,
+        domains: Tensor | None = None,
         bounds: ClassBounds | None = None,
         noise: Noise | None = None,
     ) -> tuple[Tensor, Tensor]:
+        labels = one_for_each_row(self, z, labels, "labels")
+        domains = one_for_each_row(self, z, domains, "domains")
         if bounds is None or bounds.classes * bounds.largest_class**2 >= len(z) ** 2:
             pairs = (labels[:, None] == labels) & _not_self(len(z), z.device)
             return z, _domain_contrast(z, domains, pairs, self.temperature)
@@ -121,11 +129,12 @@ class MutualInformation(Bottleneck):
         self.prior_mean = nn.Parameter(torch.zeros(width))
         self.prior_log_sigma = nn.Parameter(torch.zeros(width))
 
+    @full_precision
     def forward(
         self,
         z: Tensor,
-        labels: Tensor,
-        domains: Tensor,
+        labels: Tensor | None = None,
+        domains: Tensor | None = None,
         bounds: ClassBounds | None = None,
         noise: Noise | None = None,
     ) -> tuple[Tensor, Tensor]:
