@@ -170,6 +170,7 @@ class BottleneckLoss(nn.Module):
         self.bottleneck = bottleneck
         self.weight = weight
 
+    @full_precision
     def forward(
         self, z: Tensor, target: Tensor, domains: Tensor | None = None, noise: Noise | None = None
     ) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -19,11 +19,11 @@ def full_precision(method: Method) -> Method:
     """Runs a module's method with autocast off, and with half-precision arguments made float32."""
 
     @functools.wraps(method)
-    def wrapped(self: object, *args: object, **named: object) -> Any:
+    def wrapped(self: nn.Module, *args: object, **named: object) -> Any:
         args = tuple(map(_widened, args))
         named = {name: _widened(value) for name, value in named.items()}
         tensors = [each for each in (*args, *named.values()) if isinstance(each, Tensor)]
-        device = tensors[0].device.type if tensors else "cpu"
+        device = (tensors[0] if tensors else next(self.parameters())).device.type
         if not (torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)):
             return method(self, *args, **named)
         with torch.autocast(device, enabled=False):
