@@ -3,105 +3,106 @@
 import csv
 import io
 import json
+import math
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 from .cells import AVERAGE, Cell
+from .latex import latex_table
 from .published import published_figure
 from .selection import RULES
 from .tables import Entry, Table, build_tables
 
 JSON_FORMAT = 1
-_HEADINGS = ("Algorithm", "n x draws")
-_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    # After a row's \\, these two would be read as its options.
-    "[": "{[}",
-    "*": "{*}",
-}
+_LONG_FORM = ("table", "row", "column", "mean", "stderr")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sheet:
+    """A table whose numbers are already text. Nothing in it is escaped yet."""
+
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
+    notes: list[str]
+
+    @classmethod
+    def of(cls, table: Table) -> Self:
+        rows = [[label, budget, *map(entry_text, entries)] for label, budget, entries in table.rows]
+        return cls(
+            title=table.title, headings=[*table.headings, *table.columns], rows=rows, notes=table.notes
+        )
+
+    def grid(self, escape: Callable[[str], str]) -> list[list[str]]:
+        return [list(map(escape, row)) for row in (self.headings, *self.rows)]
 
 
 def one_line(text: str) -> str:
-    return "".join(
-        " " if unicodedata.category(character) in ("Cc", "Cs") else character for character in text
-    )
+    """Control characters become spaces, with the marks that would reverse the numbers after them."""
+    return re.sub("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]", " ", text)
 
 
 def escape_markdown(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_])", lambda found: "\\" + found[0], one_line(text))
 
 
-def _escape_latex(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in one_line(text)).replace("+/-", r"$\pm$")
-
-
 def entry_text(entry: Entry) -> str:
-    mean = "-" if entry.mean is None else f"{entry.mean:.1f}"
-    return mean + ("" if entry.error is None else f" +/- {entry.error:.1f}") + entry.marks
+    mean = "-" if entry.mean is None else f"{entry.mean:.{entry.digits}f}"
+    return mean + ("" if entry.error is None else f" +/- {entry.error:.{entry.digits}f}") + entry.marks
 
 
-def _grid(table: Table, escape: Callable[[str], str]) -> list[list[str]]:
-    rows = [[label, budget, *map(entry_text, entries)] for label, budget, entries in table.rows]
-    return [list(map(escape, row)) for row in ([*_HEADINGS, *table.columns], *rows)]
-
-
-def _aligned(grid: list[list[str]]) -> list[list[str]]:
-    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-    return [[text.ljust(width) for text, width in zip(row, widths, strict=True)] for row in grid]
+def _terminal_width(text: str) -> int:
+    return sum(
+        0 if unicodedata.combining(character) else 1 + (unicodedata.east_asian_width(character) in "WF")
+        for character in text
+    )
 
 
 def text_grid(grid: list[list[str]]) -> list[str]:
-    return ["  ".join(row).rstrip() for row in _aligned(grid)]
+    widths = [max(map(_terminal_width, column)) for column in zip(*grid, strict=True)]
+    return [
+        "  ".join(
+            text + " " * (width - _terminal_width(text)) for text, width in zip(row, widths, strict=True)
+        ).rstrip()
+        for row in grid
+    ]
 
 
-def _text(table: Table) -> str:
-    return "\n".join([one_line(table.title), "", *text_grid(_grid(table, one_line)), "", *table.notes])
+def _text(sheet: Sheet) -> str:
+    lines = text_grid(sheet.grid(one_line))
+    return "\n".join([one_line(sheet.title), "", *lines, "", *map(one_line, sheet.notes)])
+
+
+def _markdown(sheet: Sheet, escaped: list[list[str]] | None = None) -> str:
+    head, *body = (f"| {' | '.join(row)} |" for row in escaped or sheet.grid(escape_markdown))
+    rule, notes = "|---" * len(sheet.headings) + "|", " ".join(map(escape_markdown, sheet.notes))
+    return "\n".join([f"### {escape_markdown(sheet.title)}", "", head, rule, *body, "", notes])
 
 
 def markdown_table(table: Table, link: Callable[[Cell], str | None] = lambda cell: None) -> str:
-    grid = _grid(table, escape_markdown)
+    sheet = Sheet.of(table)
+    grid = sheet.grid(escape_markdown)
     for line, (_, _, entries) in zip(grid[1:], table.rows, strict=True):
-        for column, entry in enumerate(entries, len(_HEADINGS)):
+        for column, entry in enumerate(entries, len(table.headings)):
             if entry.cell and (address := link(entry.cell)):
                 line[column] = f"[{line[column]}]({address})"
-    head, *body = (f"| {' | '.join(row)} |" for row in grid)
-    notes = " ".join(map(escape_markdown, table.notes))
-    return "\n".join(
-        [f"### {escape_markdown(table.title)}", "", head, "|---" * len(grid[0]) + "|", *body, "", notes]
-    )
+    return _markdown(sheet, grid)
 
 
-def _latex(table: Table) -> str:
-    head, *body = (" & ".join(row) + r" \\" for row in _aligned(_grid(table, _escape_latex)))
-    caption = _escape_latex(" ".join([f"{table.title}.", *table.notes]))
-    opening = [r"\begin{table}[ht]", r"\centering\small", rf"\caption{{{caption}}}"]
-    tabular = [
-        rf"\begin{{tabular}}{{l{'c' * (len(table.columns) + 1)}}}",
-        r"\toprule",
-        head,
-        r"\midrule",
-        *body,
-    ]
-    return "\n".join(
-        [
-            r"% Needs \usepackage{booktabs}",
-            *opening,
-            *tabular,
-            r"\bottomrule",
-            r"\end{tabular}",
-            r"\end{table}",
-        ]
-    )
+def _latex(sheet: Sheet) -> str:
+    return latex_table(one_line(sheet.title), sheet.grid(one_line), list(map(one_line, sheet.notes)))
 
 
-def _facts(cell: Cell) -> dict[str, Any]:
+def render_sheets(sheets: Iterable[Sheet], format: str) -> str:
+    """In one of the three formats that people read."""
+    draw: dict[str, Callable[[Sheet], str]] = {"text": _text, "markdown": _markdown, "latex": _latex}
+    return "\n\n".join(map(draw[format], sheets)) + "\n"
+
+
+def cell_facts(cell: Cell) -> dict[str, Any]:
     key = cell.row.key
     paper = (published_figure(key, cell.rule) if cell.target is None else None) or (None, None)
     return {
@@ -121,28 +122,34 @@ def _facts(cell: Cell) -> dict[str, Any]:
         "paper_mean": paper[0],
         "paper_plus_minus": paper[1],
         "row": cell.row.label,
+        "experiment": key.experiment,
+        "search": key.search,
     }
 
 
 def _csv_value(value: object) -> object:
     if isinstance(value, float):
-        return round(value, 6)
+        # Six decimals would turn a small p into 0.
+        return round(value, 6 if abs(value) >= 1e-3 else 12)
+    if not isinstance(value, str):
+        return value
     # A spreadsheet would run these as formulas.
-    return (
-        f"'{value}"
-        if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-        else value
+    return ("'" if value.startswith(("=", "+", "-", "@", "\t", "\r")) else "") + re.sub(
+        "[\x00\r\ud800-\udfff]", " ", value
     )
 
 
-def _csv(cells: Sequence[Cell]) -> str:
-    lines = list(map(_facts, cells))
+def csv_text(lines: Sequence[dict[str, Any]], columns: Sequence[str] = ()) -> str:
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
-    writer.writerows(
-        [*map(list, lines[:1]), *([_csv_value(value) for value in line.values()] for line in lines)]
-    )
+    if heading := columns or list(*lines[:1]):
+        writer.writerow(heading)
+    writer.writerows(map(_csv_value, line.values()) for line in lines)
     return output.getvalue()
+
+
+def json_text(document: dict[str, Any]) -> str:
+    return json.dumps({"format": JSON_FORMAT} | document, indent=1) + "\n"
 
 
 def _seed_facts(cell: Cell, seed: int) -> dict[str, Any]:
@@ -158,30 +165,54 @@ def _seed_facts(cell: Cell, seed: int) -> dict[str, Any]:
 
 def _json(cells: Sequence[Cell]) -> str:
     document = {
-        "format": JSON_FORMAT,
         "mean": "target in-split accuracy in percent, over n seeds",
         "stderr": "population standard deviation over seeds / sqrt(n)",
         "selection": {cell.rule: RULES[cell.rule].meaning for cell in cells},
         "cells": [
-            _facts(cell) | {"seeds": [_seed_facts(cell, seed) for seed in cell.values]} for cell in cells
+            cell_facts(cell) | {"seeds": [_seed_facts(cell, seed) for seed in cell.values]} for cell in cells
         ],
     }
-    return json.dumps(document, indent=1) + "\n"
+    return json_text(document)
 
 
-def _each_table(draw: Callable[[Table], str]) -> Callable[[Sequence[Cell]], str]:
-    return lambda cells: "\n\n".join(map(draw, build_tables(cells))) + "\n"
+def _each_table(format: str) -> Callable[[Sequence[Cell]], str]:
+    return lambda cells: render_tables(build_tables(cells), format)
 
 
 # Name: the file's ending, and the renderer.
 FORMATS: dict[str, tuple[str, Callable[[Sequence[Cell]], str]]] = {
-    "text": ("txt", _each_table(_text)),
-    "markdown": ("md", _each_table(markdown_table)),
-    "latex": ("tex", _each_table(_latex)),
-    "csv": ("csv", _csv),
+    "text": ("txt", _each_table("text")),
+    "markdown": ("md", _each_table("markdown")),
+    "latex": ("tex", _each_table("latex")),
+    "csv": ("csv", lambda cells: csv_text(list(map(cell_facts, cells)))),
     "json": ("json", _json),
 }
 
 
 def render(cells: Sequence[Cell], format: str = "text") -> str:
     return FORMATS[format][1](cells)
+
+
+def _finite(value: float | None) -> float | None:
+    """JSON has no infinity and no NaN."""
+    return value if value is not None and math.isfinite(value) else None
+
+
+def render_tables(tables: Sequence[Table], format: str = "text") -> str:
+    """Tables that need no cells behind them. CSV and JSON have one line for each entry."""
+    if format not in ("csv", "json"):
+        return render_sheets(map(Sheet.of, tables), format)
+    number = _finite if format == "json" else lambda value: value
+    lines = [
+        dict(
+            zip(
+                _LONG_FORM, (table.title, label, column, number(entry.mean), number(entry.error)), strict=True
+            )
+        )
+        for table in tables
+        for label, _, entries in table.rows
+        for column, entry in zip(table.columns, entries, strict=True)
+    ]
+    if format == "csv":
+        return csv_text(lines, _LONG_FORM)
+    return json_text({"notes": {table.title: table.notes for table in tables}, "entries": lines})

@@ -1,5 +1,6 @@
 import csv
 import json
+import math
 import shutil
 import subprocess
 
@@ -8,8 +9,9 @@ import pytest
 from helpers import made_up
 from optdom.analysis.cells import compute_cells
 from optdom.analysis.figures import plot_cells
-from optdom.analysis.render import render
+from optdom.analysis.render import render, render_tables
 from optdom.analysis.results import Trial, group_rows
+from optdom.analysis.tables import Entry, Table
 
 ODD = ("=1+1", "[a]_b & 100% #{x}~^\\", "*<b>|$x$é")
 
@@ -104,3 +106,38 @@ def test_latex_compiles_with_odd_names(tmp_path):
         ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "t.tex"], cwd=tmp_path, capture_output=True
     )
     assert done.returncode == 0, done.stdout[-1000:]
+
+
+PLAIN = Table(
+    title="Log-likelihood",
+    headings=("Objective", "Seeds"),
+    columns=["=target", "source"],
+    rows=[("ce", "5", [Entry(-5.126, 0.254, digits=2), Entry()]), ("ent", "1", [Entry(-math.inf), Entry(2)])],
+    notes=["In nats."],
+)
+
+
+def test_plain_tables_keep_their_headings_and_digits():
+    assert render_tables([PLAIN], "text").splitlines()[2:4] == [
+        "Objective  Seeds  =target         source",
+        "ce         5      -5.13 +/- 0.25  -",
+    ]
+    assert "| ce | 5 | -5.13 +/- 0.25 | - |" in render_tables([PLAIN], "markdown")
+    assert r"$-$5.13 $\pm$ 0.25" in render_tables([PLAIN], "latex")
+
+
+def test_plain_tables_in_long_form():
+    assert render_tables([PLAIN], "csv").splitlines()[:3] == [
+        "table,row,column,mean,stderr",
+        "Log-likelihood,ce,'=target,-5.126,0.254",
+        "Log-likelihood,ce,source,,",
+    ]
+    entries = json.loads(render_tables([PLAIN], "json"))["entries"]
+    assert entries[0] == {
+        "table": "Log-likelihood",
+        "row": "ce",
+        "column": "=target",
+        "mean": -5.126,
+        "stderr": 0.254,
+    }
+    assert [entry["mean"] for entry in entries[1:]] == [None, None, 2]

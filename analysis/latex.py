@@ -1,0 +1,154 @@
+"""Tables that pdflatex compiles with booktabs alone, whatever the names in them."""
+
+import re
+import textwrap
+import unicodedata
+from collections.abc import Sequence
+
+_ACCENTS = {
+    "\u0300": "`",
+    "\u0301": "'",
+    "\u0302": "^",
+    "\u0303": "~",
+    "\u0304": "=",
+    "\u0306": "u",
+    "\u0307": ".",
+    "\u0308": '"',
+    "\u030a": "r",
+    "\u030b": "H",
+    "\u030c": "v",
+    "\u0323": "d",
+    "\u0327": "c",
+}
+_LETTERS = dict(zip("ßæÆœŒøØłŁ\u0131", "ss ae AE oe OE o O l L i".split(), strict=True))  # noqa: SIM905
+_SPELT = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    # After a row's \\, these two would be read as its options.
+    "[": "{[}",
+    "*": "{*}",
+    # After ! or ?, it would make a ligature.
+    "`": "{}`",
+    "\u00a0": "~",
+    "\u2013": r"\textendash{}",
+    "\u2014": r"\textemdash{}",
+    "\u2019": "'",
+    "\u00d7": r"$\times$",
+    "±": r"$\pm$",
+    "°": r"$^\circ$",
+    **{letter: f"\\{name}{{}}" for letter, name in _LETTERS.items()},
+    # The Greek letters that name hyperparameters.
+    **{
+        letter: "$\\" + unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda") + "$"
+        for letter in "αβγδεζηθκλμνξπρστφχψω"
+    },
+}
+_CODE_POINTS = [
+    r"% Characters that pdflatex lacks are shown by number. If your fonts have them, put",
+    r"% \newcommand{\optdomchar}[2]{#2} in the preamble.",
+    r"\providecommand{\optdomchar}[2]{[U+#1]}",
+]
+_FIT = r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
+# In characters, and for the height in lines. A table that is larger continues in further floats.
+_CELL_WIDTH, _TABLE_WIDTH, _TABLE_HEIGHT, _LONGEST_NAME = 50, 150, 32, 300
+
+
+def _character(character: str) -> str:
+    if character in _SPELT or character.isascii():
+        return _SPELT.get(character, character)
+    letter, *marks = unicodedata.normalize("NFD", character)
+    if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
+        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    return rf"\optdomchar{{{ord(character):04X}}}{{{character}}}"
+
+
+def _escape(text: str) -> str:
+    escaped = "".join(map(_character, unicodedata.normalize("NFC", text))).replace("+/-", r"$\pm$")
+    return re.sub(r"-(?=-)", "-{}", re.sub(r"(?<![^\s}])-(?=\d+\.\d)", "$-$", escaped))
+
+
+def _cut(name: str) -> str:
+    """TeX cannot measure a box of a few thousand characters."""
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}...{name[-half:]}"
+
+
+def _printed_width(text: str) -> int:
+    return sum(8 if _character(character).startswith(r"\optdomchar") else 1 for character in text)
+
+
+def _lines(text: str) -> list[str]:
+    text = _cut(text)
+    width = _CELL_WIDTH * len(text) // max(1, _printed_width(text))
+    return textwrap.wrap(text, max(8, width), break_on_hyphens=False) or [""]
+
+
+def _cell(lines: list[str]) -> str:
+    body = r"\\".join(map(_escape, lines))
+    return body if len(lines) == 1 else rf"\begin{{tabular}}[t]{{@{{}}l@{{}}}}{body}\end{{tabular}}"
+
+
+def _paragraph(text: str) -> str:
+    return " ".join(r"\allowbreak{}".join(map(_escape, _lines(word))) for word in text.split())
+
+
+def _packed(sizes: Sequence[int], start: int, room: int) -> list[list[int]]:
+    """The places from `start` on, in groups that fit the room. Those before `start` lead each group."""
+    groups = [list(range(start))]
+    for place in range(start, len(sizes)):
+        if len(groups[-1]) > start and sum(sizes[other] for other in groups[-1]) + sizes[place] > room:
+            groups.append(list(range(start)))
+        groups[-1].append(place)
+    return groups
+
+
+def latex_table(title: str, grid: list[list[str]], notes: Sequence[str]) -> str:
+    """`grid` starts with its headings, and no text holds a control character."""
+    cells = [list(map(_lines, row)) for row in grid]
+    widths = [
+        2 + max(_printed_width(line) for cell in column for line in cell)
+        for column in zip(*cells, strict=True)
+    ]
+    parts = [
+        [[_cell(cells[row][column]) for column in columns] for row in rows]
+        for rows in _packed([max(map(len, row)) for row in cells], 1, _TABLE_HEIGHT)
+        for columns in _packed(widths, 1, _TABLE_WIDTH)
+    ]
+    lines = []
+    for number, part in enumerate(parts, 1):
+        caption = _cut(title) + (f" (part {number} of {len(parts)})" if len(parts) > 1 else "")
+        lines += _float(caption, part, notes if number == len(parts) else [])
+    opening = [r"% Needs \usepackage{booktabs}. With graphicx too, a wide table shrinks to fit."]
+    if any(r"\optdomchar" in line for line in lines):
+        opening += _CODE_POINTS
+    return "\n".join([*opening, *lines])
+
+
+def _float(caption: str, grid: list[list[str]], notes: Sequence[str]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    head, *body = (
+        " & ".join(text.ljust(min(width, _CELL_WIDTH)) for text, width in zip(row, widths, strict=True))
+        + r" \\"
+        for row in grid
+    )
+    return [
+        r"\begin{table}[htbp]",
+        r"\centering\small",
+        rf"\caption{{{_paragraph(caption)}.}}",
+        rf"\sbox0{{\begin{{tabular}}{{l{'c' * (len(widths) - 1)}}}",
+        r"\toprule",
+        head,
+        r"\midrule",
+        *body,
+        r"\bottomrule",
+        r"\end{tabular}}",
+        _FIT,
+        r"\makebox[\linewidth]{\usebox0}",
+        *([r"\par\smallskip\footnotesize\raggedright", *map(_paragraph, notes)] if notes else []),
+        r"\end{table}",
+    ]
