@@ -1,124 +1,141 @@
-"""Finding datasets, and their domains, under a data folder."""
+"""Finding the datasets that --data-dir and --datasets mean. No images are unpacked or read."""
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
 
-from optdom_core.benchmarks import BENCHMARKS, Benchmark, benchmark_named, fold_name
+from optdom_core.benchmarks import BENCHMARKS, benchmark_named, fold_name
 from optdom_core.errors import UserError, unknown_name
+
+from .file_kinds import MANIFESTS, PARQUET, bare_name, ends_in
+from .found import LAYOUTS, WRAPPERS, Found, dataset_name, describe, is_dataset, places_in, unwrapped
+from .tree import contents, exists, is_folder
+
+__all__ = ["Found", "entries", "find_datasets", "locate_datasets", "subfolders"]
 
 log = logging.getLogger("optdom")
 
-_LAYOUTS = "<dataset>/<domain>/<class>/<image>, or stored features as <dataset>/<domain>.npz"
+
+def find_datasets(data_dir: Path | None, names: Sequence[str] = ()) -> list[Found]:
+    """The datasets with these names or paths.
+
+    With no names: the benchmarks in `data_dir`; or else the dataset that it is; or else all that it holds.
+    """
+    datasets = locate_datasets(data_dir, names)
+    if problems := [problem for found in datasets for problem in found.problems]:
+        raise UserError("\n".join(problems))
+    return datasets
 
 
-@dataclass(frozen=True, kw_only=True)
-class Found:
-    """A dataset on disk. Each domain is an .npz file if `stored`, and otherwise a folder."""
+def locate_datasets(data_dir: Path | None, names: Sequence[str] = ()) -> list[Found]:
+    """As `find_datasets`, but a dataset's faults are left in its `problems`."""
+    if data_dir and not exists(data_dir := data_dir.expanduser()):
+        raise UserError(f"{data_dir}: no such data folder or file")
+    if names:
+        datasets = [found for name in names for found in _named(data_dir, str(name))]
+    elif data_dir:
+        datasets = _all_in(data_dir)
+    else:
+        raise UserError("give --data-dir, or set OPTDOM_DATA")
+    by_name: dict[str, Found] = {}
+    for found in datasets:
+        if (first := by_name.setdefault(found.name, found)).folder.resolve() != found.folder.resolve():
+            raise UserError(
+                f"{first.folder} and {found.folder} are both {found.name}. "
+                "Give the one that you mean as --data-dir."
+            )
+    for found in by_name.values():
+        for warning in found.warnings:
+            log.warning("%s", warning)
+    return list(by_name.values())
 
-    name: str
-    folder: Path
-    stored: bool
-    domains: dict[str, Path]
+
+def _named(data_dir: Path | None, name: str) -> list[Found]:
+    wanted, choices = fold_name(dataset_name(name)), []
+    if data_dir:
+        inside = _children(data_dir)
+        matches = [place for place in inside if fold_name(_name_of(place)) == wanted]
+        exact = [place for place in matches if bare_name(place) == name and not benchmark_named(name)]
+        if matches := exact or matches:
+            return [describe(place, _name_of(place)) for place in matches]
+        if fold_name(_name_of(data_dir)) == wanted:
+            return [describe(data_dir, _name_of(data_dir))]
+        choices = list(map(_name_of, inside))
+    path = Path(name).expanduser() if name.startswith("~/") else Path(name)
+    # A benchmark's name never means a folder that happens to be in the working directory.
+    places = [data_dir / path] if data_dir else []
+    places += [] if data_dir and benchmark_named(name) else [path]
+    if name and (place := next(filter(exists, places), None)):
+        found = describe(place)
+        return _all_in(place) if found.problems else [found]
+    if not data_dir or len(path.parts) > 1:
+        raise UserError(f"{name}: no such folder or file" + ("" if data_dir else "; a name needs --data-dir"))
+    with suppress(UserError):
+        there = _all_in(data_dir)
+        if same := [found for found in there if fold_name(found.name) == wanted]:
+            return same
+        choices += [found.name for found in there if not found.problems]
+    if not choices:
+        raise UserError("\n".join([f"{data_dir}: holds no dataset {name!r}", *describe(data_dir).problems]))
+    raise UserError(f"{data_dir}: {unknown_name('dataset', name, dict.fromkeys(choices))}")
 
 
-def is_clutter(name: str) -> bool:
-    """What operating systems, archivers and notebooks leave behind."""
-    return name.startswith(".") or name in ("__MACOSX", "__pycache__", "@eaDir")
+def _all_in(place: Path, levels: int = 3) -> list[Found]:
+    if not is_folder(place) or benchmark_named(_name_of(place)):
+        return [describe(place)]
+    inside = _children(place)
+    if known := [child for b in BENCHMARKS for child in inside if _name_of(child) == b.name]:
+        return [describe(child, _name_of(child)) for child in known]
+    if is_dataset(place):
+        return [describe(place)]
+    datasets = [describe(child, _name_of(child)) for child in inside if is_dataset(unwrapped(child))]
+    if len(datasets) == 1 and fold_name(datasets[0].name) in WRAPPERS:
+        return [describe(place)]
+    if datasets:
+        _refuse_two_readings(place, datasets)
+        return datasets
+    folders = contents(place).folders
+    if len(folders) == 1 and levels:
+        with suppress(UserError):
+            deeper = _all_in(folders[0], levels - 1)
+            if any(benchmark_named(found.name) or not found.problems for found in deeper):
+                return deeper
+    if not inside:
+        known_names = ", ".join(benchmark.name for benchmark in BENCHMARKS)
+        raise UserError(f"{place}: holds none of {known_names}, and no other dataset. Expected {LAYOUTS}.")
+    return [describe(place)]
 
 
-def entries(folder: Path) -> list[Path]:
-    try:
-        return sorted(
-            (path for path in folder.iterdir() if not is_clutter(path.name)), key=lambda path: path.name
+def _refuse_two_readings(place: Path, datasets: list[Found]) -> None:
+    """<dataset>/<domain>/<class>/<image> is as deep as <domain>/<class>/<subfolder>/<image>."""
+    folders = [found for found in datasets if not (found.stored or found.tables or found.problems)]
+    if len(folders) > 1 and set.intersection(*(set(found.domains) for found in folders)):
+        names = " ".join(found.name for found in folders)
+        raise UserError(
+            f"{place}: its folders may be datasets, or one dataset's domains. For the first, add "
+            f"--datasets {names}. For the second, add --datasets {bare_name(place)}."
         )
-    except OSError as error:
-        raise UserError(f"{folder}: {error.strerror}") from None
+
+
+def _children(folder: Path) -> list[Path]:
+    """What may be a dataset. An archive or a table yields to a folder of its name."""
+    if not is_folder(folder):
+        return []
+    folders, files = contents(folder)
+    places = places_in(folder) + [file for file in files if ends_in(file, MANIFESTS + PARQUET)]
+    taken = set(map(_name_of, folders))
+    return [place for place in places if place in folders or _name_of(place) not in taken]
+
+
+def _name_of(place: Path) -> str:
+    return dataset_name(bare_name(place))
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [path for path in entries(folder) if path.is_dir()]
+    return contents(folder).folders
 
 
-def _feature_files(folder: Path) -> list[Path]:
-    return [path for path in entries(folder) if path.suffix.lower() == ".npz"]
-
-
-def find_datasets(data_dir: Path, names: Sequence[str] = ()) -> list[Found]:
-    """The named datasets; with no names, the benchmarks there, or failing those all stored features there."""
-    if not data_dir.is_dir():
-        raise UserError(f"{data_dir}: no such data folder")
-    candidates = _candidates(data_dir)
-    chosen = [benchmark.name if (benchmark := benchmark_named(name)) else name for name in names]
-    if not chosen:
-        chosen = [benchmark.name for benchmark in BENCHMARKS if benchmark.name in candidates]
-    if not chosen:
-        chosen = [name for name, folders in candidates.items() if _feature_files(folders[0])]
-    if not chosen:
-        known = ", ".join(benchmark.name for benchmark in BENCHMARKS)
-        raise UserError(
-            f"{data_dir}: holds none of {known}. Expected {_LAYOUTS}. Name any other dataset with --datasets."
-        )
-    found = []
-    for name in dict.fromkeys(chosen):
-        if name not in candidates:
-            raise UserError(f"{data_dir}: {unknown_name('dataset', name, candidates)}")
-        if len(candidates[name]) > 1:
-            copies = " and ".join(map(str, candidates[name]))
-            raise UserError(f"{copies} are both {name}. Give the one that you mean as --data-dir.")
-        found.append(_locate_domains(name, candidates[name][0]))
-    return found
-
-
-def _candidates(data_dir: Path) -> dict[str, list[Path]]:
-    own = benchmark_named(data_dir.resolve().name) or _benchmark_with_domains_in(data_dir)
-    if own:
-        return {own.name: [data_dir]}
-    candidates: dict[str, list[Path]] = {}
-    for folder in subfolders(data_dir):
-        benchmark = benchmark_named(folder.name)
-        candidates.setdefault(benchmark.name if benchmark else folder.name, []).append(folder)
-    if _feature_files(data_dir) or not any(map(benchmark_named, candidates)):
-        candidates.setdefault(data_dir.resolve().name, [data_dir])
-    return candidates
-
-
-def _benchmark_with_domains_in(folder: Path) -> Benchmark | None:
-    names = [path.stem if path.is_file() else path.name for path in entries(folder)]
-    return next((b for b in BENCHMARKS if set(map(b.domain_named, names)) >= set(b.domains)), None)
-
-
-def _locate_domains(name: str, folder: Path) -> Found:
-    benchmark = benchmark_named(name)
-    files = _feature_files(folder)
-    paths = files or subfolders(folder)
-    named = [(path.stem if files else path.name, path) for path in paths]
-    if not files and not (benchmark and any(benchmark.domain_named(domain) for domain, _ in named)):
-        # One level too many: PACS/PACS, PACS/kfold, pacs/images.
-        for inner in paths:
-            repeats_name = fold_name(inner.name) == fold_name(name) or benchmark_named(inner.name)
-            if repeats_name or (benchmark and (inner.name == "images" or len(paths) == 1)):
-                return _locate_domains(name, inner)
-    if not named:
-        raise UserError(f"{folder}: holds no domains. Expected {_LAYOUTS}.")
-    domains = _benchmark_domains(benchmark, folder, named) if benchmark else dict(sorted(named))
-    if len(domains) < 2:
-        raise UserError(f"{folder}: has one domain only ({named[0][0]}), so none can be held out")
-    return Found(name=name, folder=folder, stored=bool(files), domains=domains)
-
-
-def _benchmark_domains(benchmark: Benchmark, folder: Path, named: list[tuple[str, Path]]) -> dict[str, Path]:
-    """By DomainBed's names and in its order, which decides the splits."""
-    domains: dict[str, Path] = {}
-    for name, path in named:
-        domain = benchmark.domain_named(name)
-        if domain in domains:
-            raise UserError(f"{domains[domain]} and {path} are both {benchmark.name}'s domain {domain}")
-        if domain:
-            domains[domain] = path
-        elif name != "splits":
-            log.warning("%s is not a domain of %s, and is left out", path, benchmark.name)
-    if missing := [domain for domain in benchmark.domains if domain not in domains]:
-        raise UserError(f"{folder}: {benchmark.name} lacks the domain {', '.join(missing)}")
-    return {domain: domains[domain] for domain in benchmark.domains}
+def entries(folder: Path) -> list[Path]:
+    folders, files = contents(folder)
+    return sorted(folders + files, key=lambda path: path.name)

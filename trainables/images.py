@@ -1,28 +1,28 @@
-"""Image folders: listing them in DomainBed's order, fingerprinting their files, and decoding them."""
+"""A dataset's images as plain files in DomainBed's order, whatever held them, each known to decode."""
 
-import io
-import json
-import os
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps
 
+from optdom_core.benchmarks import benchmark_named, fold_name
 from optdom_core.errors import UserError
-from optdom_core.folders import LocalFolder
-from optdom_core.seeding import bytes_digest, digest
 
-from .discovery import Found, entries, subfolders
-from .labelling import Labelling, unify_labels
+from .decoding import DECODING, decode
+from .examples import Example, Listing
+from .file_kinds import IMAGES, PARQUET, ends_in
+from .found import Found, with_domains
+from .inspection import Verdict, inspect_images
+from .labelling import Labelling, check_labels, unify_labels, usual_spellings
+from .layouts import files_below, list_domain
+from .manifests import list_manifest
+from .parquet import list_parquet
+from .tree import on_disk
 
-# Part of the cache's key: raise it when decoding changes.
-DECODING = 1
-_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".ppm", ".pgm"}
-# Dassl's folders between a domain and its classes. Its `full` repeats `train` and `crossval`.
-_SPLITS = {"train", "crossval", "val", "test", "full"}
+__all__ = ["DECODING", "ImageSet", "decode", "list_images", "read_image_set", "survey_images"]
+
+log = logging.getLogger("optdom")
 
 
 @dataclass(frozen=True)
@@ -31,103 +31,136 @@ class ImageSet:
     paths: dict[str, list[Path]]
     # A hash of each file's bytes, in the same order.
     hashes: dict[str, list[str]]
+    # The unreadable files that were left out, as the user would name them.
+    skipped: list[Path] = field(default_factory=list)
 
 
-def read_image_set(found: Found, cache: Path) -> ImageSet:
-    listed = {domain: _list_domain(folder) for domain, folder in found.domains.items()}
-    labelling = unify_labels(
-        found,
-        {
-            domain: (list(classes), np.repeat(np.arange(len(classes)), list(map(len, classes.values()))))
-            for domain, classes in listed.items()
-        },
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    """The readable images, and everything that is wrong."""
+
+    images: ImageSet
+    # For each of `images.paths`, what the user would call it.
+    shown: dict[str, list[Path]]
+    unreadable: list[str]
+    problems: list[str]
+
+
+def read_image_set(found: Found, cache: Path, skip_unreadable: bool = False) -> ImageSet:
+    survey = survey_images(found, cache)
+    problems, count = survey.problems, len(survey.unreadable)
+    if count:
+        files, listed = f"{count} file{'s' * (count > 1)}", "\n  ".join(["", *survey.unreadable])
+        if skip_unreadable:
+            log.warning("%s cannot be read, and will be skipped:%s", files, listed)
+        else:
+            problems = [f"{files} cannot be read; mend, remove or --skip-unreadable:{listed}", *problems]
+    if problems:
+        raise UserError("\n".join(problems))
+    return survey.images
+
+
+def list_images(folder: Path) -> list[Path]:
+    """Every image in a plain folder and below it, in DomainBed's order, as absolute paths."""
+    if not folder.is_dir():
+        raise UserError(f"{folder}: no such folder")
+    if not (found := [pair for pair in files_below(folder) if ends_in(pair[1], IMAGES)]):
+        raise UserError(f"{folder}: holds no images")
+    return [file.absolute() for _, file in sorted(found, key=lambda pair: (pair[0].split("/"), pair[1].name))]
+
+
+def survey_images(found: Found, cache: Path) -> Survey:
+    found, listing = _list(found, cache)
+    examples = listing.examples
+    paths = on_disk([example.path for example in examples], cache)
+    verdicts = inspect_images(paths, found.folder, cache)
+
+    readable: dict[str, list[tuple[Example, Path, Verdict]]] = {}
+    bad: dict[Path, str] = {}
+    for example, path, verdict in zip(examples, paths, verdicts, strict=True):
+        rows = readable.setdefault(example.domain, [])
+        if verdict.problem:
+            bad[example.shown] = verdict.problem
+        else:
+            rows.append((example, path, verdict))
+        if verdict.cut:
+            listing.warnings.append(f"{example.shown} is cut short, and is decoded as far as it goes")
+    for warning in listing.warnings:
+        log.warning("%s", warning)
+
+    readable = {domain: readable[domain] for domain in found.domains if domain in readable}
+    labelling = unify_labels({domain: _own_labels(rows) for domain, rows in readable.items()})
+    for domain, rows in readable.items():
+        # The hash orders files of one name, as from two splits, the same way in every container.
+        labels = labelling.labels[domain]
+        keys = [(label, e.order, v.hash) for label, (e, _, v) in zip(labels.tolist(), rows, strict=True)]
+        order = sorted(range(len(rows)), key=keys.__getitem__)
+        rows[:], labelling.labels[domain] = [rows[at] for at in order], labels[order]
+    return Survey(
+        images=ImageSet(
+            labelling,
+            {domain: [path for _, path, _ in rows] for domain, rows in readable.items()},
+            {domain: [verdict.hash for _, _, verdict in rows] for domain, rows in readable.items()},
+            sorted(bad),
+        ),
+        shown={domain: [example.shown for example, _, _ in rows] for domain, rows in readable.items()},
+        unreadable=[f"{path}: {bad[path]}" for path in sorted(bad)],
+        problems=[*found.problems, *listing.problems, *check_labels(found, labelling)],
     )
-    paths = {
-        domain: [path for files in classes.values() for path in files] for domain, classes in listed.items()
-    }
-    hashes = iter(_hash_files([path for files in paths.values() for path in files], found.folder, cache))
-    return ImageSet(
-        labelling, paths, {domain: [next(hashes) for _ in files] for domain, files in paths.items()}
+
+
+def _own_labels(rows: list[tuple[Example, Path, Verdict]]) -> tuple[list[str], np.ndarray]:
+    names = sorted({example.label for example, _, _ in rows})
+    number = {name: index for index, name in enumerate(names)}
+    return names, np.array([number[example.label] for example, _, _ in rows], dtype=np.int64)
+
+
+def _list(found: Found, cache: Path) -> tuple[Found, Listing]:
+    listing = Listing()
+    for name, place in [*found.domains.items(), *(("", table) for table in found.tables)]:
+        try:
+            if not found.tables:
+                list_domain(name, place, listing)
+            elif ends_in(place, PARQUET):
+                list_parquet(place, listing, cache)
+            else:
+                list_manifest(place, listing)
+        except UserError as error:
+            listing.problems.append(str(error))
+    if found.tables and not listing.examples and not listing.problems:
+        listing.problems.append(f"{found.folder}: lists no images")
+    if found.tables and listing.examples:
+        found = _group_rows(found, listing)
+    return found, listing
+
+
+def _group_rows(found: Found, listing: Listing) -> Found:
+    """Gives a table's rows the domains that folders would have, and each file one row."""
+    names, benchmark = [example.domain for example in listing.examples], benchmark_named(found.name)
+    usual = usual_spellings(names)
+    domains = {name: usual[fold_name(name)] for name in set(names)}
+    if benchmark:
+        domains = {name: benchmark.domain_named(name) or domain for name, domain in domains.items()}
+    found = with_domains(
+        replace(found, warnings=()), [(name, found.folder) for name in set(domains.values())]
     )
+    listing.warnings += found.warnings
 
-
-def _list_domain(folder: Path) -> dict[str, list[Path]]:
-    parents, names = [folder], {path.name for path in subfolders(folder)}
-    if names <= _SPLITS and "train" in names:
-        parents = [folder / name for name in sorted(names - {"full"})]
-    classes: dict[str, list[Path]] = {}
-    for class_folder in (path for parent in parents for path in subfolders(parent)):
-        if files := _list_images(class_folder, frozenset()):
-            classes.setdefault(class_folder.name, []).extend(files)
-    if not classes:
-        raise UserError(f"{folder}: holds no images; expected <class>/<image> below it")
-    return dict(sorted(classes.items()))
+    kept: dict[Path, Example] = {}
+    for row in listing.examples:
+        example = row._replace(domain=domains[row.domain])
+        if (first := kept.setdefault(example.path, example)) is example:
+            continue
+        if (first.domain, fold_name(first.label)) == (example.domain, fold_name(example.label)):
+            listing.warnings.append(f"{example.shown} is listed twice, and is used once")
+        else:
+            listing.problems.append(
+                f"{example.shown}: is listed as {first.label} in {first.domain}, "
+                f"and as {example.label} in {example.domain}"
+            )
+    listing.examples = [example for example in kept.values() if example.domain in found.domains]
+    return found
 
 
 def _list_images(folder: Path, above: frozenset[Path]) -> list[Path]:
-    if (real := folder.resolve()) in above:
-        raise UserError(f"{folder}: is a link to a folder above it")
-    found = entries(folder)
-    nested = [path for path in found if path.is_dir()]
-    files = [path.absolute() for path in found if path.suffix.lower() in _SUFFIXES and path not in nested]
-    return files + [path for inner in nested for path in _list_images(inner, above | {real})]
-
-
-def _hash_files(paths: list[Path], root: Path, cache: Path) -> list[str]:
-    """A file whose size and times are unchanged since the last run is not read again."""
-    memos, name = LocalFolder(cache / "listings"), f"{digest(str(root.resolve()))}.json"
-    known: dict[str, str] = {}
-    with suppress(TypeError, ValueError):
-        checksum, remembered = json.loads(memos.read(name) or b"")
-        known = remembered if checksum == digest(remembered) else {}
-    problems = []
-
-    def fingerprint(path: Path) -> tuple[str, str]:
-        try:
-            stat = path.stat()
-            stamp = f"{path}:{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
-            if stamp in known:
-                return stamp, known[stamp]
-            content = path.read_bytes()
-            Image.open(io.BytesIO(content)).close()
-            return stamp, bytes_digest(content)
-        except (OSError, Image.DecompressionBombError) as error:
-            cause = "is not an image" if isinstance(error, Image.UnidentifiedImageError) else str(error)
-            problems.append(f"  {path}: {cause}")
-            return "", ""
-
-    with ThreadPoolExecutor(min(16, 2 * (os.cpu_count() or 1))) as pool:
-        stamped = [
-            pair
-            for start in range(0, len(paths), 4096)
-            for pair in pool.map(fingerprint, paths[start : start + 4096])
-        ]
-    if problems:
-        raise UserError(
-            "\n".join([f"{len(problems)} files cannot be read; mend or remove them:", *sorted(problems)])
-        )
-    if (memo := dict(stamped)) != known:
-        memos.write(name, json.dumps([digest(memo), memo]).encode())
-    return [hashed for _, hashed in stamped]
-
-
-def decode(path: Path) -> tuple[Image.Image, bool]:
-    """The picture in RGB as a viewer shows it, and whether its file was cut short."""
-    content = path.read_bytes()
-    try:
-        return _to_rgb(Image.open(io.BytesIO(content))), False
-    except OSError as error:
-        if not content.startswith(b"\xff\xd8") or ImageFile.LOAD_TRUNCATED_IMAGES:
-            raise OSError(f"cannot be decoded ({error})") from None
-    # An end marker lets a cut JPEG decode as far as it goes, without Pillow's process-wide switch.
-    return _to_rgb(Image.open(io.BytesIO(content + b"\xff\xd9"))), True
-
-
-def _to_rgb(opened: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(opened)
-    if image.mode.startswith("I"):
-        # Pillow would clip 16-bit values at 255.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return [file.absolute() for _, file in files_below(folder, above) if ends_in(file, IMAGES)]

@@ -12,21 +12,16 @@ from optdom_core.errors import UserError
 from optdom_core.folders import LocalFolder
 from optdom_core.seeding import digest
 
-from .discovery import Found
-from .labelling import unify_labels
+from .found import Found
+from .labelling import Labelling, check_labels, unify_labels
 
 _REQUIRED = ("features", "labels", "classes")
 
 
 def read_stored(found: Found, backbone: str) -> DomainSet:
-    domains = {name: _read_domain(path) for name, path in found.domains.items()}
-    widths = {found.domains[name]: arrays["features"].shape[1] for name, arrays in domains.items()}
-    if len(set(widths.values())) > 1:
-        listed = ", ".join(f"{path} is {width} wide" for path, width in widths.items())
-        raise UserError(f"the features' widths differ: {listed}")
-    labelling = unify_labels(
-        found, {name: (arrays["classes"].tolist(), arrays["labels"]) for name, arrays in domains.items()}
-    )
+    domains, labelling, problems = survey_stored(found)
+    if problems:
+        raise UserError("\n".join(problems))
     features = np.concatenate([arrays.pop("features") for arrays in domains.values()])
     labels = labelling.pooled()
     sizes = [len(part) for part in labelling.labels.values()]
@@ -45,6 +40,24 @@ def read_stored(found: Found, backbone: str) -> DomainSet:
         found.name, backbone, fingerprint, None if prompts is None else array_digest(prompts)
     )
     return DomainSet(info=info, features=features, labels=labels, prompts=prompts)
+
+
+def survey_stored(found: Found) -> tuple[dict[str, dict[str, np.ndarray]], Labelling, list[str]]:
+    """The arrays and labels of the domains that can be read, and everything that is wrong."""
+    domains, problems = {}, list(found.problems)
+    for name, path in found.domains.items():
+        try:
+            domains[name] = _read_domain(path)
+        except UserError as error:
+            problems.append(str(error))
+    widths = {found.domains[name]: arrays["features"].shape[1] for name, arrays in domains.items()}
+    if len(set(widths.values())) > 1:
+        listed = ", ".join(f"{path} is {width} wide" for path, width in widths.items())
+        problems.append(f"the features' widths differ: {listed}")
+    labelling = unify_labels(
+        {name: (arrays["classes"].tolist(), arrays["labels"]) for name, arrays in domains.items()}
+    )
+    return domains, labelling, problems + check_labels(found, labelling)
 
 
 def _read_domain(path: Path) -> dict[str, np.ndarray]:

@@ -1,0 +1,96 @@
+"""What the cache keeps of a user's files: unpacked copies, and memos that save reading them again."""
+
+import json
+import logging
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from optdom_core.errors import UserError
+from optdom_core.files import PARTIAL
+from optdom_core.folders import LocalFolder
+from optdom_core.seeding import digest
+
+log = logging.getLogger("optdom")
+
+# DomainNet, the largest benchmark, has 0.6 million files.
+MAX_FILES = 5_000_000
+MAX_BYTES = 2**40
+# Images hardly compress, so a large file that grows this much holds something else.
+MAX_GROWTH, _ANY_GROWTH_BELOW = 200, 2**30
+# Part of every key here: raise it when a memo's or a copy's layout changes.
+_LAYOUT = 1
+
+
+def check_limits(container: Path, *, files: int = 0, size: int = 0, packed: int = MAX_BYTES) -> None:
+    if files > MAX_FILES:
+        excess = f"holds more than the limit of {MAX_FILES:,} files"
+    elif size > MAX_BYTES:
+        excess = f"unpacks to more than the limit of {MAX_BYTES / 2**30:,.0f} GiB"
+    elif size > max(_ANY_GROWTH_BELOW, MAX_GROWTH * packed):
+        excess = f"unpacks to more than the limit of {MAX_GROWTH} times its own size"
+    else:
+        return
+    raise UserError(f"{container}: {excess}. If that is right, unpack it yourself and give the folder.")
+
+
+def file_stamp(path: Path) -> str:
+    """It changes whenever the file does."""
+    status = path.stat()
+    return f"{path.resolve()}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def recall(cache: Path, key: str) -> dict[str, Any]:
+    """Empty if the memo is absent or damaged."""
+    with suppress(TypeError, ValueError, UserError):
+        checksum, memo = json.loads(LocalFolder(cache).read(_memo_name(key)) or b"")
+        if checksum == digest(memo):
+            return memo
+    return {}
+
+
+def remember(cache: Path, key: str, memo: dict[str, Any]) -> None:
+    LocalFolder(cache).write(_memo_name(key), json.dumps([digest(memo), memo]).encode())
+
+
+def _memo_name(key: str) -> str:
+    return f"listings/{digest([_LAYOUT, key])}.json"
+
+
+def unpacked_once(container: Path, size: int, fill: Callable[[Path], None], cache: Path) -> Path:
+    """The folder that `fill` writes. It appears whole or not at all, and is made again if it loses files."""
+    folder = cache.absolute() / "unpacked" / digest([_LAYOUT, file_stamp(container)])
+    partial = folder.with_suffix(PARTIAL)
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if folder.is_dir() and recall(cache, folder.name) == _census(folder):
+                return folder
+            for stale in (folder, partial):
+                shutil.rmtree(stale, ignore_errors=True)
+            if size > (free := shutil.disk_usage(folder.parent).free):
+                raise UserError(
+                    f"{container}: unpacks to {size / 2**30:.1f} GiB, and {folder.parent} has "
+                    f"{free / 2**30:.1f} GiB free. Set OPTDOM_CACHE to a folder on a larger disk."
+                )
+            log.info("Unpacking %s into %s.", container, folder)
+            try:
+                partial.mkdir()
+                fill(partial)
+                remember(cache, folder.name, _census(partial))
+                partial.rename(folder)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+    except OSError as error:
+        raise UserError(f"cannot unpack {container} into {folder}: {error.strerror or error}") from None
+    return folder
+
+
+def _census(folder: Path) -> dict[str, int]:
+    sizes = [os.lstat(f"{parent}/{name}").st_size for parent, _, names in os.walk(folder) for name in names]
+    return {"files": len(sizes), "bytes": sum(sizes)}
