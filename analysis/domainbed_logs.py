@@ -2,18 +2,25 @@
 
 import json
 import logging
+import re
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from optdom_core.benchmarks import benchmark_named
 from optdom_core.errors import UserError
 from optdom_core.records import Checkpoint, Record
+from optdom_core.seeding import digest
 from optdom_core.specs import RunSpec, Value
 
 log = logging.getLogger("optdom")
 
-_RESULTS = "results.jsonl"
+RESULTS, DONE = "results.jsonl", "done"
+# In a run that optdom exported: what DomainBed's fields cannot say.
+SIDECAR, SIDECAR_FORMAT = "optdom.json", 1
 _DEFAULT_STEPS = 5001
+_NOT_A_METRIC = re.compile(r"args|hparams|step|env\d+_(in|out)_acc")
 # Arguments that make a run a different experiment when they leave these values.
 _DEFAULTS = {
     "steps": None,
@@ -23,33 +30,64 @@ _DEFAULTS = {
 }
 
 
-def _result_files(folder: Path) -> list[Path]:
-    return sorted(path for pattern in (_RESULTS, f"*/{_RESULTS}") for path in folder.glob(pattern))
+def _run_folders(folder: Path) -> list[Path]:
+    patterns = (RESULTS, f"*/{RESULTS}", f"*/{SIDECAR}")
+    return sorted({path.parent for pattern in patterns for path in folder.glob(pattern)})
 
 
 def is_domainbed_folder(folder: Path) -> bool:
-    return bool(_result_files(folder))
+    return any(any(folder.glob(pattern)) for pattern in (RESULTS, f"*/{RESULTS}"))
 
 
 def read_domainbed(folder: Path) -> list[tuple[RunSpec, Record | None]]:
     """A run that did not reach its end has no record: its last line is not its last checkpoint."""
     runs: dict[str, tuple[RunSpec, Record | None]] = {}
     paths: dict[str, Path] = {}
-    for path in _result_files(folder):
-        if not (lines := _read_lines(path)):
-            continue
+    for run in _run_folders(folder):
+        path = run / RESULTS
+        lines = _read_lines(path) if path.exists() else []
         try:
-            spec, record = _read_run(lines, marked_done=(path.parent / "done").exists())
+            if (run / SIDECAR).exists():
+                spec, record = _read_exported(run / SIDECAR, lines)
+            elif lines:
+                spec, record = _read_run(lines, marked_done=(run / DONE).exists())
+            else:
+                continue
         except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
             raise UserError(f"{path}: is not DomainBed's output ({type(error).__name__}: {error})") from None
-        place = repr(spec.to_json() | {"hparams": None})
+        place = digest(spec.to_json() | {"hparams": spec.hparams.get("prompts")})
         if place in runs and runs[place][1] and record:
             raise UserError(f"{paths[place]} and {path} are both {spec.name}; move one of them away")
         if record or place not in runs:
             runs[place], paths[place] = (spec, record), path
     if not runs:
-        raise UserError(f"{folder}: no {_RESULTS} there holds a checkpoint")
+        raise UserError(f"{folder}: no {RESULTS} there holds a checkpoint")
     return list(runs.values())
+
+
+def _read_exported(sidecar: Path, lines: list[Any]) -> tuple[RunSpec, Record | None]:
+    try:
+        stored = json.loads(sidecar.read_bytes())
+        if stored["format"] != SIDECAR_FORMAT:
+            raise UserError(
+                f"{sidecar} has format {stored['format']}, and this optdom reads format {SIDECAR_FORMAT}; "
+                "upgrade optdom"
+            )
+        spec, status = RunSpec.from_json(stored["spec"]), stored["status"]
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{sidecar}: is not as optdom wrote it ({type(error).__name__}: {error})") from None
+    whole = bool(lines and lines[-1] and lines[-1]["step"] == lines[-1]["args"]["steps"] - 1)
+    if status == "missing" or (status in ("done", "pruned") and not whole):
+        return spec, None
+    checkpoints = tuple(
+        replace(
+            _checkpoint(line, len(spec.domains)),
+            metrics={name: value for name, value in line.items() if not _NOT_A_METRIC.fullmatch(name)},
+        )
+        for line in lines
+    )
+    provenance = stored.get("provenance", {})
+    return spec, Record(spec=spec, status=status, checkpoints=checkpoints, provenance=provenance)
 
 
 def _read_lines(path: Path) -> list[Any]:
@@ -98,10 +136,19 @@ def _read_run(lines: list[Any], *, marked_done: bool) -> tuple[RunSpec, Record |
         settings={name: _plain(value) for name, value in sorted(settings.items())},
     )
     # A run that was started again appends to its file: the later line for a step is the one that counts.
-    checkpoints = {int(line["step"]): _checkpoint(line, count) for line in lines}
+    by_step = dict(sorted({int(line["step"]): line for line in lines}.items()))
     finished = (marked_done and not cut) or last["step"] == (arguments.get("steps") or _DEFAULT_STEPS) - 1
-    ordered = tuple(checkpoints[step] for step in sorted(checkpoints))
-    return spec, Record(spec=spec, status="done", checkpoints=ordered) if finished else None
+    checkpoints = tuple(_checkpoint(line, count) for line in by_step.values())
+    record = Record(spec=spec, status="done", checkpoints=checkpoints, provenance=_training_time(by_step))
+    return spec, record if finished else None
+
+
+def _training_time(by_step: dict[int, Any]) -> dict[str, float]:
+    """A line's step_time is the mean over the steps since the line before."""
+    if not all(isinstance(line.get("step_time"), int | float) for line in by_step.values()):
+        return {}
+    spans = pairwise([-1, *by_step])
+    return {"seconds": sum((step - before) * by_step[step]["step_time"] for before, step in spans)}
 
 
 def _checkpoint(line: dict[str, Any], domains: int) -> Checkpoint:

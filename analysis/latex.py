@@ -55,7 +55,8 @@ _CODE_POINTS = [
 ]
 _FIT = r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
 # In characters, and for the height in lines. A table that is larger continues in further floats.
-_CELL_WIDTH, _TABLE_WIDTH, _TABLE_HEIGHT, _LONGEST_NAME = 50, 150, 32, 300
+_CELL_WIDTH, _TABLE_WIDTH, _TABLE_HEIGHT = 50, 150, 28
+_LONGEST_NAME, _LONGEST_NOTES = 300, 1500
 
 
 def _character(character: str) -> str:
@@ -97,14 +98,19 @@ def _paragraph(text: str) -> str:
     return " ".join(r"\allowbreak{}".join(map(_escape, _lines(word))) for word in text.split())
 
 
-def _packed(sizes: Sequence[int], start: int, room: int) -> list[list[int]]:
-    """The places from `start` on, in groups that fit the room. Those before `start` lead each group."""
-    groups = [list(range(start))]
-    for place in range(start, len(sizes)):
-        if len(groups[-1]) > start and sum(sizes[other] for other in groups[-1]) + sizes[place] > room:
-            groups.append(list(range(start)))
+def _packed(sizes: Sequence[int], room: int) -> list[list[int]]:
+    """The places, in groups that fit the room. Each group starts with place 0, which holds the labels."""
+    groups = [[0]]
+    for place in range(1, len(sizes)):
+        if len(groups[-1]) > 1 and sum(sizes[other] for other in groups[-1]) + sizes[place] > room:
+            groups.append([0])
         groups[-1].append(place)
     return groups
+
+
+def _even_groups(sizes: Sequence[int], room: int) -> list[list[int]]:
+    fewest = len(_packed(sizes, room))
+    return next(groups for less in range(room + 1) if len(groups := _packed(sizes, less)) == fewest)
 
 
 def latex_table(title: str, grid: list[list[str]], notes: Sequence[str]) -> str:
@@ -116,13 +122,17 @@ def latex_table(title: str, grid: list[list[str]], notes: Sequence[str]) -> str:
     ]
     parts = [
         [[_cell(cells[row][column]) for column in columns] for row in rows]
-        for rows in _packed([max(map(len, row)) for row in cells], 1, _TABLE_HEIGHT)
-        for columns in _packed(widths, 1, _TABLE_WIDTH)
+        for rows in _even_groups([max(map(len, row)) for row in cells], _TABLE_HEIGHT)
+        for columns in _even_groups(widths, _TABLE_WIDTH)
     ]
+    # A float cannot run on to the next page, and a paragraph can.
+    notes_fit = sum(map(len, notes)) <= _LONGEST_NOTES
     lines = []
     for number, part in enumerate(parts, 1):
         caption = _cut(title) + (f" (part {number} of {len(parts)})" if len(parts) > 1 else "")
-        lines += _float(caption, part, notes if number == len(parts) else [])
+        lines += _float(caption, part, notes if notes_fit and number == len(parts) else [])
+    if not notes_fit:
+        lines += ["", *(rf"{{\footnotesize\noindent {_paragraph(note)}\par}}" for note in notes)]
     opening = [r"% Needs \usepackage{booktabs}. With graphicx too, a wide table shrinks to fit."]
     if any(r"\optdomchar" in line for line in lines):
         opening += _CODE_POINTS

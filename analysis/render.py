@@ -13,6 +13,7 @@ from typing import Any, Self
 from .cells import AVERAGE, Cell
 from .latex import latex_table
 from .published import published_figure
+from .results import RowKey
 from .selection import RULES
 from .tables import Entry, Table, build_tables
 
@@ -102,6 +103,11 @@ def render_sheets(sheets: Iterable[Sheet], format: str) -> str:
     return "\n\n".join(map(draw[format], sheets)) + "\n"
 
 
+def experiment_of(key: RowKey) -> str:
+    """DomainBed's own logs name no experiment, and are of whole networks."""
+    return "end-to-end" if key.data == "domainbed" else key.experiment
+
+
 def cell_facts(cell: Cell) -> dict[str, Any]:
     key = cell.row.key
     paper = (published_figure(key, cell.rule) if cell.target is None else None) or (None, None)
@@ -122,7 +128,7 @@ def cell_facts(cell: Cell) -> dict[str, Any]:
         "paper_mean": paper[0],
         "paper_plus_minus": paper[1],
         "row": cell.row.label,
-        "experiment": key.experiment,
+        "experiment": experiment_of(key),
         "search": key.search,
     }
 

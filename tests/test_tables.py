@@ -7,9 +7,12 @@ import subprocess
 import pytest
 
 from helpers import made_up
+from made_up_rows import ODD_NAMES, accuracy_rows
 from optdom.analysis.cells import compute_cells
+from optdom.analysis.comparison import compare
+from optdom.analysis.comparison_text import render_comparisons
 from optdom.analysis.figures import plot_cells
-from optdom.analysis.render import render, render_tables
+from optdom.analysis.render import render, render_tables, text_grid
 from optdom.analysis.results import Trial, group_rows
 from optdom.analysis.tables import Entry, Table
 
@@ -96,16 +99,44 @@ def test_names_stay_text(tmp_path):
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_latex_spells_what_its_fonts_have_and_numbers_the_rest():
+    latex = render(cells_of(domains=("e\u0301 Ł λ", "照", "a--b")), "latex")
+    assert all(text in latex for text in (r"\'{e} \L{} $\lambda$", r"\optdomchar{7167}{照}", "a-{}-b"))
+    assert "optdomchar" not in render(cells_of(), "latex")
+
+
+def test_a_wide_table_continues_and_loses_no_entry():
+    latex = render(cells_of(domains=tuple(f"domain{number}" for number in range(40))), "latex")
+    assert "(part 2 of " in latex
+    assert latex.count(r"55.0 $\pm$ 3.5") == 2 * 41
+
+
+def test_wide_characters_keep_the_columns_straight():
+    assert text_grid([["照片", "x"], ["abcd", "y"]]) == ["照片  x", "abcd  y"]
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_latex_compiles_with_odd_names(tmp_path):
-    tables = render(cells_of(domains=ODD, algorithm="[x]", datasets=["a_b", "\\input{x}"], drop=1), "latex")
+@pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx,hyperref"])
+def test_latex_compiles_with_odd_names(tmp_path, packages):
+    odd = accuracy_rows(
+        {
+            name: [[50 + seed] * len(ODD_NAMES) for seed in range(2)]
+            for name in ("[x]", "*", "照", "y" * 5000)
+        },
+        domains=ODD_NAMES,
+        dataset="\\input{x} 😀 " + "z" * 5000,
+    )
+    tall = accuracy_rows({f"row{number}": [[50, 60], [51, number]] for number in range(70)}, domains="ab")
+    cells = compute_cells(odd + tall, ["source"])
+    tables = render(cells, "latex") + render_comparisons(compare(cells), "latex")
     (tmp_path / "t.tex").write_text(
-        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{tables}\end{{document}}"
+        rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}{tables}\end{{document}}",
+        encoding="utf-8",
     )
-    done = subprocess.run(
-        ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "t.tex"], cwd=tmp_path, capture_output=True
-    )
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-draftmode", "t.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stdout[-1000:]
+    assert b"Float too large" not in done.stdout
 
 
 PLAIN = Table(

@@ -1,0 +1,42 @@
+"""Test each row against a baseline, paired by seed and target."""
+
+from argparse import ArgumentParser, Namespace
+
+from optdom.analysis.cells import compute_cells, default_rules
+from optdom.analysis.comparison import compare
+from optdom.analysis.comparison_text import render_comparisons
+from optdom.analysis.results import load_rows
+from optdom_core.errors import UserError
+
+from ..arguments import FORMATS, SELECTIONS, runs_argument
+
+
+def baseline_flag(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--baseline",
+        metavar="ROW",
+        help="a row as `table` prints it, or an algorithm; default: probe, erm or base, or else the first",
+    )
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    runs_argument(parser)
+    baseline_flag(parser)
+    parser.add_argument(
+        "--selection", nargs="+", choices=SELECTIONS, help="default: every rule that the runs allow"
+    )
+    parser.add_argument("--format", choices=FORMATS, default="text")
+
+
+def run(flags: Namespace) -> None:
+    rows = load_rows(flags.runs)
+    cells = compute_cells(rows, list(dict.fromkeys(flags.selection or default_rules(rows))))
+    comparisons = compare(cells, flags.baseline) if cells else []
+    if "leave-one-out" in (flags.selection or ()) and all(one.rule != "leave-one-out" for one in comparisons):
+        raise UserError(
+            f"{flags.runs}: leave-one-out selection needs runs that hold out two domains, for a row and for "
+            "its baseline; add them with `sweep --leave-one-out`"
+        )
+    if not comparisons:
+        raise UserError(f"{flags.runs}: has nothing to compare; that takes two DomainBed rows on one dataset")
+    print(render_comparisons(comparisons, flags.format), end="")

@@ -1,0 +1,46 @@
+"""Write the trials as DomainBed's results.jsonl files, for its own scripts."""
+
+import logging
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from pathlib import Path
+
+from optdom.analysis.domainbed_export import write_domainbed
+from optdom.analysis.render import one_line, text_grid
+from optdom.analysis.results import load_rows
+from optdom_core.errors import UserError
+
+from ..arguments import runs_argument
+
+log = logging.getLogger("optdom")
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    runs_argument(parser)
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new or empty folder")
+
+
+def run(flags: Namespace) -> None:
+    everything, out = load_rows(flags.runs), flags.out.expanduser()
+    rows = [row for row in everything if row.key.is_domainbed]
+    states = Counter(trial.state for row in rows for trial in row.trials.values())
+    if not states["done"]:
+        raise UserError(f"{flags.runs}: has no finished trial under DomainBed's protocol")
+    try:
+        names = write_domainbed(rows, out)
+    except OSError as error:
+        raise UserError(f"{out}: cannot be written ({error.strerror})") from None
+
+    if others := sorted({row.key.experiment for row in everything if not row.key.is_domainbed}):
+        log.warning("DomainBed has no place for these experiments, which are left out: %s", ", ".join(others))
+    if lacking := states["missing"] + states["failed"]:
+        log.warning("%d of the trials have no result, and DomainBed will not mark their cells", lacking)
+    if states["pruned"]:
+        log.warning(
+            "%d of the trials were pruned. DomainBed's oracle takes their last line for a last checkpoint, "
+            "so its oracle table may differ from optdom's",
+            states["pruned"],
+        )
+    lines = dict.fromkeys((one_line(row.label), names[row.key]) for row in rows)
+    print("\n".join(text_grid([["Row", "Name in DomainBed"], *map(list, lines)])))
+    log.info("Wrote %d runs to %s", states["done"] + states["pruned"], out)
