@@ -47,7 +47,7 @@ def default_rules(rows: Sequence[RowTrials]) -> list[str]:
 def compute_cells(rows: Sequence[RowTrials], rules: Sequence[str]) -> list[Cell]:
     cells = []
     for rule, row in product(rules, rows):
-        if rule == "leave-one-out" and not row.has_pairs:
+        if not row.key.is_domainbed or (rule == "leave-one-out" and not row.has_pairs):
             continue
         by_target = [compute_cell(row, rule, target) for target in row.targets]
         cells += by_target

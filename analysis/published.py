@@ -32,8 +32,11 @@ def _figures() -> dict[tuple[str, str, str], tuple[float, float]]:
 
 def published_figure(key: RowKey, rule: str) -> tuple[float, float] | None:
     """The dataset's average and its +/-, as the paper prints them."""
-    if key.settings:
+    if key.settings or key.search != "random" or key.code:
         return None
+    if key.experiment == "end-to-end":
+        names = {name.lower(): name for _, name, _ in _figures() if key.backbone == "timm:resnet50.tv_in1k"}
+        return _figures().get((rule, names.get(key.algorithm, ""), key.dataset))
     # DomainBed's own ResNet-50 runs carry the paper's names for their algorithms.
     name = key.algorithm if key.data == "domainbed" and key.backbone == "resnet50" else None
     return _figures().get((rule, name or _PAPER_ROWS.get((key.backbone, key.algorithm), ""), key.dataset))

@@ -11,7 +11,7 @@ from optdom_core.records import Record
 from optdom_core.rows import ROWS
 from optdom_core.seeding import digest
 from optdom_core.specs import RunSpec, Value
-from optdom_core.store import Store
+from optdom_core.store import Plan, Store
 
 from .domainbed_logs import is_domainbed_folder, read_domainbed
 
@@ -28,7 +28,7 @@ class Trial:
 
     @property
     def finished(self) -> bool:
-        return self.state in ("done", "diverged")
+        return self.state in ("done", "pruned", "diverged")
 
 
 @dataclass(frozen=True)
@@ -42,13 +42,34 @@ class RowKey:
     data: str
     protocol: int
     domains: tuple[str, ...]
+    experiment: str = "frozen"
+    search: str = "random"
+    code: str = ""
 
     @classmethod
     def of(cls, spec: RunSpec) -> "RowKey":
         settings = tuple(sorted(spec.settings.items()))
         # Zero-shot's prompts are part of its data.
         data = digest([spec.data, spec.hparams["prompts"]]) if "prompts" in spec.hparams else spec.data
-        return cls(spec.dataset, spec.backbone, spec.algorithm, settings, data, spec.protocol, spec.domains)
+        names = spec.dataset, spec.backbone, spec.algorithm
+        return cls(
+            *names, settings, data, spec.protocol, spec.domains, spec.experiment, spec.search, spec.code
+        )
+
+    @property
+    def is_domainbed(self) -> bool:
+        """Whether its cells are a held-out domain's accuracy under a selection rule."""
+        return self.experiment in ("frozen", "end-to-end")
+
+    @property
+    def variant(self) -> list[str]:
+        """What sets it apart from the plain row of its algorithm."""
+        words = [
+            "end to end" if self.experiment == "end-to-end" else "",
+            self.search if self.search != "random" else "",
+            self.settings_text,
+        ]
+        return list(filter(None, words))
 
     @property
     def settings_text(self) -> str:
@@ -88,13 +109,18 @@ class RowTrials:
         return [trial for trial in self.trials.values() if target in trial.spec.held_out]
 
 
-def load_trials(store: Store) -> list[Trial]:
-    plan = store.read_plan()
+def load_trials(store: Store, plan: Plan | None = None) -> list[Trial]:
+    """Without the stale ones: those that ran a user's file, and left the plan when it was edited."""
+    plan = plan or store.read_plan()
     trials = {name: Trial(spec, None) for name, spec in plan.specs.items()} if plan else {}
     # Records hold no cycles, so collecting as they pile up only costs time.
     gc.disable()
     try:
-        trials |= {record.spec.id: Trial(record.spec, record) for record in store.records()}
+        trials |= {
+            record.spec.id: Trial(record.spec, record)
+            for record in store.records()
+            if not (plan and record.spec.code) or record.spec.id in plan.specs
+        }
     finally:
         gc.enable()
     if not trials:
@@ -118,9 +144,10 @@ def group_rows(trials: Iterable[Trial]) -> list[RowTrials]:
     several_backbones = len({key.backbone for key in rows}) > 1
     for row in ordered:
         key = row.key
-        namesakes = [other for other in rows if _order(other)[:-2] == _order(key)[:-2]]
+        namesakes = [other for other in rows if _order(other)[:-3] == _order(key)[:-3]]
         details = [
-            key.settings_text,
+            *key.variant,
+            f"code {digest(key.code)[:8]}" if len({other.code for other in namesakes}) > 1 else "",
             f"data {key.data[:8]}" if len({other.data for other in namesakes}) > 1 else "",
             f"protocol {key.protocol}" if len({other.protocol for other in namesakes}) > 1 else "",
             "saw the target" if key.sees_target else "",
@@ -140,4 +167,14 @@ def _order(key: RowKey) -> tuple[object, ...]:
     algorithm = _ROW_ORDER.get(key.algorithm, len(_ROW_ORDER)), key.algorithm
     # Numbers in their own order, and after them text.
     settings = tuple((name, isinstance(value, str), value) for name, value in key.settings)
-    return dataset, key.backbone, algorithm, settings, key.data, key.protocol
+    return (
+        dataset,
+        key.experiment,
+        key.backbone,
+        algorithm,
+        key.search,
+        settings,
+        key.data,
+        key.protocol,
+        key.code,
+    )

@@ -28,14 +28,15 @@ class Choice:
 
 
 def _oracle(record: Record, lookup: _Lookup) -> _Scores:
+    if record.status == "pruned":
+        return
     last = record.checkpoints[-1]
     yield last.out_accuracy[record.spec.domains.index(record.spec.held_out[0])], last
 
 
 def _source(record: Record, lookup: _Lookup) -> _Scores:
-    sources = [record.spec.domains.index(name) for name in record.spec.sources]
     for checkpoint in record.checkpoints:
-        yield fmean([checkpoint.out_accuracy[source] for source in sources]), checkpoint
+        yield checkpoint.source_accuracy(record.spec), checkpoint
 
 
 def _leave_one_out(record: Record, lookup: _Lookup) -> _Scores:
@@ -80,7 +81,7 @@ def select(row: RowTrials, rule: str, target: str, seed: int, draws: list[int]) 
 
         def lookup(held_out: set[str], draw: int = draw) -> Record | None:
             trial = row.trials.get((frozenset(held_out), seed, draw))
-            return trial.record if trial and trial.state == "done" else None
+            return trial.record if trial and trial.state in ("done", "pruned") else None
 
         if (record := lookup({target})) and (scores := list(RULES[rule].scores(record, lookup))):
             score, checkpoint = max(scores, key=lambda scored: scored[0])

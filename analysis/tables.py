@@ -25,6 +25,7 @@ class Entry:
     error: float | None = None
     marks: str = ""
     cell: Cell | None = None
+    digits: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,7 @@ class Table:
     # A row's label, its budget, and an entry for each column.
     rows: list[tuple[str, str, list[Entry]]]
     notes: list[str]
+    headings: tuple[str, str] = ("Algorithm", "n x draws")
 
 
 def group_by(cells: Iterable[Cell], key: Callable[[Cell], Key]) -> dict[Key, list[Cell]]:
@@ -113,6 +115,12 @@ def _notes(cells: list[Cell]) -> list[str]:
         f"Target in-split accuracy in percent, mean over n seeds; {RULES[cells[0].rule].meaning}.",
         _ERROR_NOTE,
     ]
+    if any(cell.row.key.search != "random" for cell in cells):
+        notes.append(
+            "optuna: TPE chose the row's draws from source-validation accuracy. Other rows draw at random."
+        )
+    if any(cell.row.key.search == "optuna-pruned" for cell in cells):
+        notes.append("A pruned trial counts as a draw; it has no last checkpoint for the oracle to pick.")
     if any(len(cell.values) == 1 for cell in cells):
         notes.append("One seed gives no error.")
     if not all(cell.complete for cell in cells):

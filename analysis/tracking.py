@@ -21,9 +21,10 @@ from optdom_core.specs import RunSpec
 from optdom_core.store import Store
 
 from .cells import Cell, compute_cells, default_rules
+from .experiments import draw_findings, finding_tables
 from .figures import plot_cells
-from .render import FORMATS, render
-from .results import RowKey, group_rows, load_trials
+from .render import FORMATS, render, render_tables
+from .results import RowKey, RowTrials, group_rows, load_trials
 from .selection import RULES
 from .tables import group_by
 from .tracking_notes import cell_note, shortened, sweep_note
@@ -31,7 +32,7 @@ from .tracking_store import TrackingStore
 
 _KEY, _DIGEST, _NOTE, _SELECTED = "optdom.key", "optdom.digest", "mlflow.note.content", "selected"
 _TABLES, _CHOICES = "all-tables.md", "selected-trials.md"
-_RUN_STATUS = {"done": "FINISHED", "diverged": "FAILED", "failed": "FAILED"}
+_RUN_STATUS = {"done": "FINISHED", "pruned": "KILLED", "diverged": "FAILED", "failed": "FAILED"}
 
 
 @dataclass
@@ -88,7 +89,11 @@ class Tracker:
         for (row, target), by_rule in group_by(cells, lambda cell: (cell.row.key, cell.target)).items():
             if target is not None:
                 self._log_cell(self._cell_run(row, (target,)), by_rule)
-        self._log_tables(cells)
+        # The other experiments' cells only group their trials; their figures are in the sweep's tables.
+        for key, held_out in {(RowKey.of(t.spec), t.spec.held_out) for t in trials if t.record}:
+            if not key.is_domainbed and not (run := self._cell_run(key, held_out)).digest:
+                self._seal(run, "group")
+        self._log_tables(rows, cells)
 
     def log_trial(self, record: Record) -> None:
         spec, key = record.spec, trial_key(record.spec)
@@ -104,7 +109,8 @@ class Tracker:
         parent = self._cell_run(RowKey.of(spec), spec.held_out)
         run = self._run(key, spec.name, "trial", parent, start)
         identity = {"dataset": spec.dataset, "backbone": spec.backbone, "algorithm": spec.algorithm}
-        identity |= {"target": "+".join(spec.held_out), "seed": str(spec.seed), "draw": str(spec.draw)}
+        identity |= {"target": spec.held_out_name, "seed": str(spec.seed), "draw": str(spec.draw)}
+        identity |= {"experiment": spec.experiment, "search": spec.search}
         tags = {"trial": spec.id, "status": record.status, "error": (record.error or "")[:4000]}
         tags |= {name: str(record.provenance.get(name, "")) for name in ("device", "host", "versions")}
         self._client.log_batch(
@@ -128,8 +134,11 @@ class Tracker:
 
     def _cell_run(self, row: RowKey, held_out: tuple[str, ...]) -> _Run:
         # A run that holds out two domains serves two cells, and is filed under the first.
-        name = f"{row.dataset} ({row.backbone}) {row.algorithm} {row.settings_text}".rstrip()
-        return self._run(cell_key(row, held_out[0]), f"{name}: {held_out[0]}", "cell", self._sweep_run())
+        name = " ".join([f"{row.dataset} ({row.backbone}) {row.algorithm}", *row.variant])
+        target = held_out[0] if held_out else ""
+        return self._run(
+            cell_key(row, target), f"{name}: {target or 'all domains'}", "cell", self._sweep_run()
+        )
 
     def _seal(self, run: _Run, logged: str, status: str = "FINISHED", end: int | None = None) -> None:
         self._client.set_terminated(run.id, status, end)
@@ -168,9 +177,11 @@ class Tracker:
             self._client.log_text(run.id, note, _CHOICES)
             self._seal(run, digest(note))
 
-    def _log_tables(self, cells: list[Cell]) -> None:
-        run = self._sweep_run()
+    def _log_tables(self, rows: list[RowTrials], cells: list[Cell]) -> None:
+        run, findings = self._sweep_run(), finding_tables(rows)
         note = sweep_note(cells, lambda cell: cell.target and self.page(cell_key(cell.row.key, cell.target)))
+        if findings:
+            note = (f"{note}\n\n" if cells else "") + render_tables(findings, "markdown")
         logged = digest([note, render(cells, "json")])
         if run.digest == logged and self._client.list_artifacts(run.id):
             return
@@ -181,6 +192,12 @@ class Tracker:
                         Path(folder, f"table-{rule}.{ending}").write_text(
                             render(chosen, name), encoding="utf-8"
                         )
+            if findings:
+                for name, (ending, _) in FORMATS.items():
+                    Path(folder, f"findings.{ending}").write_text(
+                        render_tables(findings, name), encoding="utf-8"
+                    )
+                draw_findings(rows, Path(folder))
             if cells:
                 plot_cells(cells, Path(folder, "accuracy.png"))
             Path(folder, _TABLES).write_text(note, encoding="utf-8")
@@ -204,14 +221,17 @@ def _curves(record: Record) -> list[tuple[str, float, int]]:
     names = [
         f"{number}-{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:100]}" for number, name in enumerate(spec.domains)
     ]
-    sources = [spec.domains.index(name) for name in spec.sources]
     for checkpoint in record.checkpoints:
         splits = {"in": checkpoint.in_accuracy, "out": checkpoint.out_accuracy}
-        accuracy = {"source_out_accuracy": sum(splits["out"][number] for number in sources) / len(sources)}
+        splits = {split: values for split, values in splits.items() if values}
+        accuracy = {"source_out_accuracy": checkpoint.source_accuracy(spec)} if "out" in splits else {}
         for split, values in splits.items():
             if len(spec.held_out) == 1:
                 accuracy[f"target_{split}_accuracy"] = values[spec.domains.index(spec.held_out[0])]
             accuracy |= {f"{split}_accuracy/{name}": value for name, value in zip(names, values, strict=True)}
-        scaled = {name: 100 * value for name, value in accuracy.items()} | checkpoint.metrics
+        scaled = {name: 100 * value for name, value in accuracy.items()}
+        for name, value in checkpoint.metrics.items():
+            plain = "/".join(re.sub(r"[^A-Za-z0-9_-]", "_", part) or "_" for part in name.split("/"))
+            scaled[plain if plain == name else f"{plain[:200]}-{digest(name)[:4]}"] = value
         points += [(name, value, checkpoint.step) for name, value in scaled.items()]
     return points

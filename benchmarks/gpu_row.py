@@ -16,7 +16,7 @@ from baseline import baseline_trial
 from common import load_pacs
 from optdom.sweeps.costs import trial_cost
 from optdom.sweeps.execution import LARGEST_GPU_STACK
-from optdom.sweeps.grid import Sweep
+from optdom.sweeps.grid import Sweep, default_hparams
 from optdom.sweeps.job_queue import make_jobs
 from optdom.sweeps.settings import parse_settings
 from optdom.trainables.worker import Worker
@@ -36,7 +36,10 @@ def main() -> None:
         parser.error("torch finds no GPU")
     data = load_pacs(flags.features)
     sweep = Sweep(
-        algorithms=("cad",), draws=flags.hparams, seeds=flags.seeds, settings=parse_settings(flags.set)
+        algorithms=("cad",),
+        draws=flags.hparams,
+        seeds=flags.seeds,
+        settings=parse_settings(flags.set, default_hparams("frozen", ["cad"])),
     )
     specs = sweep.expand([data.info])
     costs = {spec.id: trial_cost(spec, data.info, data.features.shape[1]) for spec in specs}

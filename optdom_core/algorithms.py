@@ -1,63 +1,101 @@
-"""The trained rows: cross-entropy + lambda * bottleneck, on the residual head."""
+"""An algorithm turns a batch's representations into a loss, whether a head or a whole network made them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from .batch import Batch
-from .bottlenecks import CAD, Bottleneck, ConditionalCAD, MutualInformation
-from .networks import ResidualHead
-from .noise import Noise
-from .rows import row_named
-from .specs import RunSpec
+from .bottlenecks import Bottleneck
+from .spaces import Space
+
+# The loss to minimise, and the terms to log by name.
+Loss = tuple[Tensor, dict[str, Tensor]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """All that an algorithm is told beforehand."""
+
+    width: int
+    classes: int
+    # How many it trains on.
+    domains: int
+    hparams: Mapping[str, Any]
+    seed: int = 0
+    # DomainBed's step counts assume 5,001 steps. On the frozen head, this is the run's steps over that.
+    step_scale: float = 1.0
 
 
 class Algorithm(nn.Module):
-    """It is handed batches and nothing else, so it cannot reach a domain that it should not see."""
+    """Empirical risk minimisation, which the others extend.
+
+    It is handed batches and nothing else, so it cannot reach a domain that it should not see. With several
+    workers, `forward` still gets the whole batch.
+    """
+
+    # A subclass in a user's file lists its own hyperparameters here.
+    space: ClassVar[Space] = {}
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.task = task
+        self.hparams = task.hparams
+        self.classifier = nn.Linear(task.width, task.classes)
+
+    def forward(self, z: Tensor, batch: Batch) -> Loss:
+        cross_entropy = nn.functional.cross_entropy(self.classifier(z), batch.labels)
+        return cross_entropy, {"cross_entropy": cross_entropy}
+
+    def by_domain(self, values: Tensor) -> Tensor:
+        """From [batch, ...] to [domains, examples of each, ...]."""
+        return values.unflatten(0, (self.task.domains, -1))
+
+    def domain_losses(self, z: Tensor, batch: Batch) -> Tensor:
+        losses = nn.functional.cross_entropy(self.classifier(z), batch.labels, reduction="none")
+        return self.by_domain(losses).mean(1)
+
+    def mix(self, inputs: Tensor, step: int) -> Tensor:
+        """May alter [domains, examples, ...] inputs before the encoder. A worker has some of the examples."""
+        return inputs
+
+    def encode(self, z: Tensor) -> Tensor:
+        """The representation at evaluation."""
+        return z
+
+    def adversary(self) -> list[nn.Parameter]:
+        """The parameters of a second player, which has an optimiser of its own."""
+        return []
+
+    def adversary_moves(self, step: int) -> bool:
+        """Whether this step's loss updates the second player, and not the rest."""
+        return False
+
+    def resets_optimiser(self, step: int) -> bool:
+        return False
+
+
+class Bottlenecked(Algorithm):
+    """Cross-entropy + lmbda * bottleneck. It branches on no value, so its trials can be stacked by vmap."""
 
     weight: Tensor
 
-    def __init__(
-        self, head: ResidualHead, bottleneck: Bottleneck, classifier: nn.Linear, weight: float
-    ) -> None:
-        super().__init__()
-        self.head = head
-        self.bottleneck = bottleneck
-        self.classifier = classifier
-        self.register_buffer("weight", torch.tensor(weight))
+    def __init__(self, task: Task, make_bottleneck: Callable[[Task], Bottleneck]) -> None:
+        super().__init__(task)
+        self.bottleneck: Bottleneck = make_bottleneck(task)
+        # A buffer, so that each trial of a stack keeps its own.
+        self.register_buffer("weight", torch.tensor(float(task.hparams.get("lmbda", 0.0))))
 
-    def forward(self, batch: Batch, noise: Noise | None = None) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss to minimise, and its terms by name."""
-        z = self.head(batch.inputs, noise)
-        z, penalty = self.bottleneck(z, batch.labels, batch.domains, batch.bounds, noise)
-        cross_entropy = nn.functional.cross_entropy(self.classifier(z), batch.labels)
+    def forward(self, z: Tensor, batch: Batch) -> Loss:
+        z, penalty = self.penalise(z, batch)
+        cross_entropy, terms = super().forward(z, batch)
         loss = cross_entropy + self.weight * penalty + self.bottleneck.auxiliary_loss()
-        return loss, {"cross_entropy": cross_entropy, "bottleneck": penalty}
+        return loss, terms | {"bottleneck": penalty}
 
-    def embed(self, inputs: Tensor) -> Tensor:
-        return self.bottleneck.encode(self.head(inputs))
+    def penalise(self, z: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        return self.bottleneck(z, batch.labels, batch.domains, batch.bounds, batch.noise)
 
-
-def _build_bottleneck(spec: RunSpec, width: int) -> Bottleneck:
-    match row_named(spec.algorithm).bottleneck:
-        case "cad":
-            return CAD(float(spec.hparams["temperature"]))
-        case "conditional-cad":
-            return ConditionalCAD(float(spec.hparams["temperature"]))
-        case "mi":
-            return MutualInformation(width)
-        case "ent":
-            from .entropy import Entropy
-
-            return Entropy(width)
-        case None:
-            return Bottleneck()
-
-
-def build_algorithm(spec: RunSpec, *, width: int, classes: int) -> Algorithm:
-    """The trial's untrained model. It is drawn on the CPU, so every device starts from the same weights."""
-    hparams = spec.hparams
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(spec.stream("weights"))
-        head = ResidualHead(width, hidden=int(hparams["mlp_width"]), dropout=float(hparams["mlp_dropout"]))
-        classifier = nn.Linear(width, classes)
-        return Algorithm(head, _build_bottleneck(spec, width), classifier, float(hparams.get("lmbda", 0.0)))
+    def encode(self, z: Tensor) -> Tensor:
+        return self.bottleneck.encode(z)

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from .noise import Noise
+
 
 class ClassBounds(NamedTuple):
     """Facts about a batch's labels that the host knows already, so that no loss asks the device."""
@@ -13,7 +15,13 @@ class ClassBounds(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """The training domains' examples follow one another, equally many of each."""
+
     inputs: Tensor
     labels: Tensor
+    # Numbered from 0 among the training domains.
     domains: Tensor
     bounds: ClassBounds | None = None
+    noise: Noise | None = None
+    # Counted from 0.
+    step: int = 0

@@ -1,4 +1,4 @@
-"""A dataset's features, with all domains in one array."""
+"""A dataset's labels, splits and features, with all domains in one array."""
 
 import hashlib
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from .records import Checkpoint
 from .seeding import split_domain
 from .specs import DataInfo
 
@@ -17,16 +18,22 @@ class Splits:
     inside: dict[str, np.ndarray]
     outside: dict[str, np.ndarray]
 
+    def score(self, correct: np.ndarray, step: int, metrics: dict[str, float] | None = None) -> Checkpoint:
+        """From whether each example's prediction is right."""
+        return Checkpoint(
+            step=step,
+            in_accuracy=[float(correct[rows].mean()) for rows in self.inside.values()],
+            out_accuracy=[float(correct[rows].mean()) for rows in self.outside.values()],
+            metrics=metrics or {},
+        )
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class DomainSet:
+class Domains:
     """The domains' rows follow one another, in the order of `info.domains`."""
 
     info: DataInfo
-    features: np.ndarray
     labels: np.ndarray
-    # One row a class, for zero-shot classification.
-    prompts: np.ndarray | None = None
 
     @property
     def rows(self) -> dict[str, slice]:
@@ -42,6 +49,13 @@ class DomainSet:
             inside, outside = split_domain(rows.stop - rows.start, domain=number, seed=seed)
             splits.inside[name], splits.outside[name] = inside + rows.start, outside + rows.start
         return splits
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DomainSet(Domains):
+    features: np.ndarray
+    # One row a class, for zero-shot classification.
+    prompts: np.ndarray | None = None
 
 
 def array_digest(array: np.ndarray) -> str:

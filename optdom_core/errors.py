@@ -1,6 +1,7 @@
 """Errors that the command line prints as one message, without a traceback."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
 
 
@@ -14,6 +15,16 @@ class DamagedFileError(UserError):
 
 class SweepFailed(Exception):
     """Trials failed. What did finish is in the store."""
+
+
+class TrialError(Exception):
+    """A trial's own exception, as `describe_error` gives it. A lost worker is not one."""
+
+
+def describe_error(error: Exception) -> str:
+    """The cause in one line, and then the traceback."""
+    cause = " ".join(f"{type(error).__name__}: {error}".split())
+    return f"{cause}\n{''.join(traceback.format_exception(error))}"
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-
 from .rows import row_named
-from .seeding import out_split_size, seed_hash
+from .seeding import out_split_size
+from .spaces import Choice, Space, draw_from
 from .specs import Value
 
 _MANY_CLASSES = ("OfficeHome", "DomainNet")
@@ -17,34 +16,33 @@ _CAD_WEIGHTS = {"clip-s": (1e-2, 1.0), "clip-l": (1e-2, 0.1), "dino": (0.1, 0.1)
 _WARMUP_EPOCHS = 10
 
 
-def draw_hparams(dataset: str, backbone: str, algorithm: str, *, draw: int, seed: int) -> dict[str, Value]:
-    """Draw 0 is the defaults. Each name has a seed of its own, so adding one moves no other."""
-
-    def pick(name: str, default: Value, values: Sequence[Value]) -> dict[str, Value]:
-        generator = np.random.RandomState(seed_hash(seed_hash(draw, seed), name))
-        return {name: values[generator.randint(len(values))] if draw else default}
-
+def frozen_space(dataset: str, backbone: str, algorithm: str) -> Space:
     row = row_named(algorithm)
     if row.needs_prompts:
         return {}
-    hparams: dict[str, Value] = {"probe": "logistic" if dataset == "DomainNet" else "svm"}
-    if not row.trains:
-        return hparams
-
-    many_classes = dataset in _MANY_CLASSES
-    epochs = 300 if dataset == "DomainNet" else 50
-    hparams |= pick("lr", 3e-4, (1e-4, 3e-4, 1e-3, 3e-3))
-    hparams |= pick("batch_size", *((256, (128, 256, 512)) if many_classes else (64, (64, 128, 256))))
-    hparams |= pick("mlp_dropout", 0.1, (0.0, 0.1, 0.5))
-    hparams |= pick("warmup", False, (True, False))
-    hparams |= {"mlp_width": 1024, "weight_decay": 1e-5, "epochs": epochs}
-    hparams |= {"checkpoint_epochs": epochs if many_classes else 5}
+    space: Space = {"probe": "logistic" if dataset == "DomainNet" else "svm"}
+    if row.trains:
+        many_classes = dataset in _MANY_CLASSES
+        epochs = 300 if dataset == "DomainNet" else 50
+        space = {
+            **space,
+            "lr": Choice(3e-4, (1e-4, 3e-4, 1e-3, 3e-3)),
+            "batch_size": Choice(256, (128, 256, 512)) if many_classes else Choice(64, (64, 128, 256)),
+            "mlp_dropout": Choice(0.1, (0.0, 0.1, 0.5)),
+            "warmup": Choice(False, (True, False)),
+            "mlp_width": 1024,
+            "weight_decay": 1e-5,
+            "epochs": epochs,
+            "checkpoint_epochs": epochs if many_classes else 5,
+        }
     if row.bottleneck in ("cad", "conditional-cad"):
         weight = _CAD_WEIGHTS.get(backbone, (1e-2, 1e-2))[dataset == "DomainNet"]
-        hparams |= {"lmbda": weight, "temperature": 0.05}
-    elif row.bottleneck:
-        hparams |= pick("lmbda", 1.0, (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2))
-    return hparams
+        space = {**space, "lmbda": weight, "temperature": 0.05}
+    return {**space, **row.space}
+
+
+def draw_hparams(dataset: str, backbone: str, algorithm: str, *, draw: int, seed: int) -> dict[str, Value]:
+    return draw_from(frozen_space(dataset, backbone, algorithm), draw=draw, seed=seed)
 
 
 @dataclass(frozen=True, kw_only=True)

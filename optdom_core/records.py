@@ -1,12 +1,14 @@
 """One trial's outcome."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any, Literal, Self
 
 from .seeding import digest
 from .specs import RunSpec
 
-Status = Literal["done", "diverged", "failed"]
+Status = Literal["done", "pruned", "diverged", "failed"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +20,16 @@ class Checkpoint:
     out_accuracy: list[float]
     # The losses, as means since the previous checkpoint, and the probe's own choices.
     metrics: dict[str, float] = field(default_factory=dict)
+
+    def source_accuracy(self, spec: RunSpec) -> float:
+        """The sources' mean out-split accuracy: all that source validation, a search or pruning reads."""
+        return fmean([self.out_accuracy[spec.domains.index(name)] for name in spec.sources])
+
+
+def should_prune(spec: RunSpec, checkpoints: Sequence[Checkpoint]) -> bool:
+    if not 0 < len(checkpoints) <= len(spec.prune_below):
+        return False
+    return max(point.source_accuracy(spec) for point in checkpoints) < spec.prune_below[len(checkpoints) - 1]
 
 
 @dataclass(frozen=True, kw_only=True)

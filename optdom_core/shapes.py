@@ -1,5 +1,6 @@
 """Which trials can be trained as one batched model."""
 
+from .rows import row_named
 from .specs import RunSpec, Value
 
 # The hyperparameters in which the trials of one stack may differ.
@@ -14,5 +15,7 @@ def optimiser_settings(spec: RunSpec) -> tuple[float, bool, float]:
 
 def stack_shape(spec: RunSpec) -> tuple[Value, ...]:
     """Trials can share a stack exactly when this is equal."""
+    if spec.experiment != "frozen" or not row_named(spec.algorithm).stacks:
+        return (spec.id,)
     shared = sorted((name, value) for name, value in spec.hparams.items() if name not in PER_TRIAL)
     return spec.data, spec.algorithm, len(spec.held_out), repr(shared)

@@ -10,6 +10,8 @@ from .seeding import digest, seed_hash
 PROTOCOL = 1
 
 Value = bool | int | float | str
+# A spec's JSON, and so its id, leaves these out while they have these values.
+_USUAL = {"experiment": "frozen", "search": "random", "code": "", "prune_below": ()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +27,10 @@ class DataInfo:
     classes_present: tuple[frozenset[int], ...]
     # The fingerprint of the class prompts' embeddings, where the backbone has a text tower.
     prompts: str | None = None
+    # How many files were left out because they are not images.
+    skipped: int = 0
+    # The digest of the user's own file, if the backbone came from one.
+    code: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,10 +49,22 @@ class RunSpec:
     # The hyperparameters that the user fixed. Trials that differ here are different table rows.
     settings: dict[str, Value] = field(default_factory=dict)
     protocol: int = PROTOCOL
+    # frozen, end-to-end, scientific, bridge or laion.
+    experiment: str = "frozen"
+    # random, optuna or optuna-pruned.
+    search: str = "random"
+    # The digests of the user's own files that it runs: "algorithm=DIGEST backbone=DIGEST", or one of them.
+    code: str = ""
+    # With pruning: the source accuracy that each checkpoint, or one before it, must have reached.
+    prune_below: tuple[float, ...] = ()
 
     @cached_property
     def id(self) -> str:
-        return digest(self.to_json())
+        stored = self.to_json()
+        if self.search != "random":
+            # Earlier draws decide these, and a trial must be named in the plan before those have run.
+            stored = {name: stored[name] for name in stored.keys() - {"hparams", "prune_below"}}
+        return digest(stored)
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -54,17 +72,29 @@ class RunSpec:
 
     @property
     def name(self) -> str:
-        cell = f"{self.dataset}/{self.algorithm}/{'+'.join(self.held_out)}"
-        return f"{cell} seed {self.seed} draw {self.draw}"
+        return f"{self.dataset}/{self.algorithm}/{self.held_out_name} seed {self.seed} draw {self.draw}"
+
+    @property
+    def own_code(self) -> dict[tuple[str, str], str]:
+        """Each digest in `code`, by its kind and its name."""
+        parts = (part.split("=") for part in self.code.split())
+        return {(kind, getattr(self, kind)): code for kind, code in parts}
+
+    @property
+    def held_out_name(self) -> str:
+        return "+".join(self.held_out) or "none"
 
     def stream(self, purpose: str) -> int:
         """The seed of one of this trial's random streams. It does not depend on any example."""
         return seed_hash(self.dataset, self.algorithm, *self.held_out, self.draw, self.seed, purpose)
 
     def to_json(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+        stored = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return {name: value for name, value in stored.items() if value != _USUAL.get(name)}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        tuples: dict[str, Any] = {name: tuple(stored[name]) for name in ("domains", "held_out")}
+        tuples: dict[str, Any] = {
+            name: tuple(stored.get(name, ())) for name in ("domains", "held_out", "prune_below")
+        }
         return cls(**stored | tuples)

@@ -48,12 +48,23 @@ class Store:
         specs = map(RunSpec.from_json, body["trials"])
         return Plan(body["sweep_id"], {spec.id: spec for spec in specs})
 
-    def extend_plan(self, specs: Iterable[RunSpec], *, drop: Collection[str] = ()) -> None:
-        plan = self.read_plan() or Plan(uuid.uuid4().hex, {})
+    def extend_plan(
+        self, specs: Iterable[RunSpec], *, drop: Collection[str] = (), plan: Plan | None = None
+    ) -> Plan:
+        """`plan` is the folder's present one, if the caller has read it already."""
+        plan = plan or self.read_plan() or Plan(uuid.uuid4().hex, {})
         merged = {spec.id: spec for spec in (*plan.specs.values(), *specs) if spec.id not in drop}
         if merged.keys() != plan.specs.keys():
             trials = [spec.to_json() for spec in merged.values()]
             self.folder.write(_PLAN, _seal({"sweep_id": plan.sweep_id, "trials": trials}))
+        return Plan(plan.sweep_id, merged)
+
+    def read_inputs(self, fingerprint: str) -> dict[str, Any] | None:
+        """Where images or shards were found, since the folder cannot keep a copy of them."""
+        return self._read(f"inputs/{fingerprint}.json")
+
+    def write_inputs(self, fingerprint: str, whereabouts: dict[str, Any]) -> None:
+        self.folder.write(f"inputs/{fingerprint}.json", _seal(whereabouts))
 
     def read_record(self, trial: str) -> Record | None:
         """The trial's result, or failing that its last failure."""

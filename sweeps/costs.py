@@ -10,6 +10,10 @@ _STEP_FACTOR = {None: 1.25, "conditional-cad": 1.45, "cad": 1.6, "mi": 1.9, "ent
 
 def trial_cost(spec: RunSpec, info: DataInfo, width: int) -> float:
     """In floating-point operations, or their worth in time."""
+    if spec.experiment != "frozen":
+        # One launch has one experiment, so only the ratios matter.
+        length = spec.hparams.get("steps") or spec.hparams.get("epochs", 1)
+        return float(length) * float(spec.hparams.get("batch_size", 1) if "steps" in spec.hparams else 1)
     row = row_named(spec.algorithm)
     examples = sum(size for name, size in zip(info.domains, info.sizes, strict=True) if name in spec.sources)
     scoring = 2 * sum(info.sizes) * width * len(info.classes)

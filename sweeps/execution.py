@@ -2,12 +2,17 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from optdom.trainables.worker import Worker
 from optdom_core.domains import DomainSet
-from optdom_core.errors import SweepFailed
+from optdom_core.errors import SweepFailed, UserError
+from optdom_core.plugins import Plugin
 from optdom_core.records import Record
 from optdom_core.specs import RunSpec
+from optdom_core.store import Store
 
 from .costs import trial_cost
 from .job_queue import FIRST_TRIALS, JobQueue, make_jobs
@@ -15,43 +20,112 @@ from .lease import Lease
 from .placement import Compute, Placement
 from .progress_bar import Progress
 
+if TYPE_CHECKING:
+    from optdom.trainables.checkpoints import Training
+
 LARGEST_GPU_STACK = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Execution:
+    """How trials are to run, whichever they are."""
+
+    compute: Compute
+    mlflow: bool = True
+    plugins: Sequence[Plugin] = ()
+    # For tests and benchmarks, whose trials must wait or fail on purpose.
+    worker: type[Worker] = Worker
 
 
 def execute(
     specs: Sequence[RunSpec],
-    load: Callable[[str], DomainSet],
-    compute: Compute,
+    load: Callable[[str], Any],
+    how: Execution,
     placement: Placement,
+    store: Store,
     lease: Lease,
     *,
     save: Callable[[Record], None],
     last: Collection[str] = (),
-    worker: type[Worker] = Worker,
 ) -> None:
-    """`load` gives the features with a fingerprint. The trials in `last` start after all the others."""
+    """`load` gives the data with a fingerprint. The trials in `last` start after all the others."""
     import ray
 
     from .launcher import run_jobs
 
-    references: dict[str, ray.ObjectRef] = {}
-    costs: dict[str, float] = {}
+    references, costs, skipped, training = {}, {}, {}, None
     for fingerprint in dict.fromkeys(spec.data for spec in specs):
         data = load(fingerprint)
-        references[fingerprint] = ray.put(data)
-        width = data.features.shape[1]
+        references[fingerprint], skipped[fingerprint] = ray.put(data), data.info.skipped
+        width = data.features.shape[1] if isinstance(data, DomainSet) else 0
         costs |= {spec.id: trial_cost(spec, data.info, width) for spec in specs if spec.data == fingerprint}
+        if not isinstance(data, DomainSet):
+            training = _training(how.compute, placement, store, data.needed_files)
         del data
+    if training:
+        # Left by a kill just after a record was written. A rerun must not start from them.
+        for spec in specs:
+            if (old := store.read_record(spec.id)) and old.status != "failed":
+                training.discard(spec.id)
 
+    ready, follow = _in_turn(specs, store)
     # Smaller stacks where whole ones would leave GPUs without work.
     share = -(-len(specs) // max(1, placement.workers))
-    stack = compute.stack or (min(LARGEST_GPU_STACK, share) if placement.device == "cuda" else 1)
-    turns = [[spec for spec in specs if (spec.id in last) == is_last] for is_last in (False, True)]
+    stack = how.compute.stack or (min(LARGEST_GPU_STACK, share) if placement.device == "cuda" else 1)
+    turns = [[spec for spec in ready if (spec.id in last) == is_last] for is_last in (False, True)]
     queue = JobQueue([job for turn in turns for job in make_jobs(turn, costs, stack=stack)])
+
+    def keep(record: Record) -> None:
+        if count := skipped[record.spec.data]:
+            record = replace(record, provenance=record.provenance | {"skipped_files": count})
+        save(record)
+        if training and record.status != "failed":
+            training.discard(record.spec.id)
+        queue.add([(spec,) for spec in follow(record)])
+
     with closing(Progress(costs)) as progress:
         lease.activity = progress.activity
-        run_jobs(queue, references, placement, worker=worker(placement.device), progress=progress, save=save)
+        worker = how.worker(placement.device, how.plugins)
+        run_jobs(queue, references, placement, worker=worker, training=training, progress=progress, save=keep)
     if cause := queue.common_failure:
         raise SweepFailed(
             f"the first {FIRST_TRIALS} trials all failed alike, so the rest were not run: {cause}"
         )
+
+
+def _in_turn(
+    specs: Sequence[RunSpec], store: Store
+) -> tuple[list[RunSpec], Callable[[Record], list[RunSpec]]]:
+    """The trials that can start now, and a function from a new record to those that waited for it."""
+    drawn = [spec for spec in specs if spec.search == "random"]
+    if len(drawn) == len(specs):
+        return drawn, lambda record: []
+    from .studies import Studies
+
+    studies = Studies([spec for spec in specs if spec.search != "random"], store.read_record)
+    return drawn + studies.first(), studies.after
+
+
+def _training(compute: Compute, placement: Placement, store: Store, files: Sequence[Path]) -> "Training":
+    from optdom.trainables.checkpoints import Training
+    from optdom.trainables.visibility import check_nodes
+
+    if not placement.on_cluster and compute.workers_per_trial > placement.workers:
+        raise UserError(
+            f"--workers-per-trial {compute.workers_per_trial}: this machine has {placement.workers} workers, "
+            "so a trial would wait for ever"
+        )
+    check_nodes(files, placement.device, "The data must be at the same path on every node.")
+    address, mark, options = (
+        store.location.partition("?") if "://" in store.location else (store.location, "", "")
+    )
+    storage = compute.checkpoint_dir or f"{address}/checkpoints{mark}{options}"
+    if "://" not in storage:
+        folder = Path(storage).expanduser().absolute()
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(f"cannot write {folder}: {error.strerror}") from None
+        check_nodes([folder], placement.device, "Give --checkpoint-dir a shared folder or an object store.")
+        storage = str(folder)
+    return Training(workers=compute.workers_per_trial, use_gpu=placement.device == "cuda", storage=storage)

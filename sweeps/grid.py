@@ -1,20 +1,24 @@
 """A description of a grid, and its expansion into trials."""
 
-import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, product
 
 from optdom_core.benchmarks import fold_name
 from optdom_core.errors import UserError, unknown_name
-from optdom_core.protocol import draw_hparams
+from optdom_core.protocol_end_to_end import search_space
 from optdom_core.rows import row_named
+from optdom_core.spaces import Choice, Power, draw_from
 from optdom_core.specs import DataInfo, RunSpec, Value
 
-from .settings import check_settings
-
 MOST_TRIALS = 200_000
+
+
+def default_hparams(experiment: str, algorithms: Iterable[str]) -> dict[str, Value]:
+    """Every name that these rows have, with a value of its type."""
+    spaces = (search_space(experiment, "", "", algorithm) for algorithm in algorithms)
+    return {name: value for space in spaces for name, value in draw_from(space).items()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,14 +30,31 @@ class Sweep:
     targets: tuple[str, ...] = ()
     leave_one_out: bool = False
     settings: dict[str, Value] = field(default_factory=dict)
+    experiment: str = "frozen"
+    search: str = "random"
 
     def __post_init__(self) -> None:
         for flag, count in (("--hparams", self.draws), ("--seeds", self.seeds)):
             if count < 1:
                 raise UserError(f"{flag} is a count, and must be at least 1, not {count}")
-        check_settings(self.settings, self.algorithms)
+        for name in self.algorithms:
+            if not row_named(name).end_to_end and self.experiment == "end-to-end":
+                raise UserError(f"{name} needs frozen features: run it with `optdom sweep`")
+        if unused := sorted(self.settings.keys() - default_hparams(self.experiment, self.algorithms)):
+            raise UserError(
+                f"--set {unused[0]}: none of {', '.join(self.algorithms)} has that hyperparameter"
+            )
+        if self.leave_one_out and self.search != "random":
+            raise UserError(
+                "--leave-one-out needs the same draws in every run, and a search gives each its own"
+            )
+        if self.settings.get("batch_size") == 1 and (pairs := {"irm", "coral"} & set(self.algorithms)):
+            raise UserError(f"--set batch_size=1: {min(pairs)} needs two examples from each domain")
 
     def expand(self, datasets: Sequence[DataInfo]) -> list[RunSpec]:
+        return expand_all([self], datasets)
+
+    def cells(self, datasets: Sequence[DataInfo]) -> list[tuple[DataInfo, str, tuple[str, ...]]]:
         domains = [domain for info in datasets for domain in info.domains]
         for target in self.targets:
             if fold_name(target) not in map(fold_name, domains):
@@ -46,12 +67,11 @@ class Sweep:
         ]
         for cell in cells:
             _check_cell(*cell)
-        if (size := sum(self.seeds * self._draws(algorithm) for _, algorithm, _ in cells)) > MOST_TRIALS:
-            raise UserError(f"the grid has {size:,} trials, and the limit is {MOST_TRIALS:,}")
-        return [spec for cell in cells for spec in self._trials(*cell)]
+        return cells
 
-    def _draws(self, algorithm: str) -> int:
-        return self.draws if row_named(algorithm).trains else 1
+    def draws_of(self, algorithm: str) -> int:
+        space = search_space(self.experiment, "", "", algorithm)
+        return self.draws if any(isinstance(entry, Choice | Power) for entry in space.values()) else 1
 
     def _held_out(self, info: DataInfo) -> list[tuple[str, ...]]:
         wanted = set(map(fold_name, self.targets or info.domains))
@@ -59,10 +79,15 @@ class Sweep:
         groups = (group for size in sizes for group in combinations(info.domains, size))
         return [group for group in groups if wanted & set(map(fold_name, group))]
 
-    def _trials(self, info: DataInfo, algorithm: str, held_out: tuple[str, ...]) -> Iterator[RunSpec]:
-        for seed, draw in product(range(self.seeds), range(self._draws(algorithm))):
-            hparams = draw_hparams(info.name, info.backbone, algorithm, draw=draw, seed=seed)
-            if row_named(algorithm).needs_prompts:
+    def trials(self, info: DataInfo, algorithm: str, held_out: tuple[str, ...]) -> Iterator[RunSpec]:
+        row, space = row_named(algorithm), search_space(self.experiment, info.name, info.backbone, algorithm)
+        searched = any(isinstance(entry, Choice | Power) for entry in space.values())
+        search = self.search if searched else "random"
+        own = {"algorithm": row.code, "backbone": info.code}
+        for seed, draw in product(range(self.seeds), range(self.draws_of(algorithm))):
+            # A searched trial has the defaults until its turn comes.
+            hparams = draw_from(space, draw=draw if search == "random" else 0, seed=seed)
+            if row.needs_prompts:
                 hparams = {"prompts": str(info.prompts)}
             settings = {name: value for name, value in self.settings.items() if name in hparams}
             yield RunSpec(
@@ -76,7 +101,18 @@ class Sweep:
                 draw=draw,
                 hparams=hparams | settings,
                 settings=settings,
+                experiment=self.experiment,
+                search=search,
+                code=" ".join(f"{kind}={code}" for kind, code in own.items() if code),
             )
+
+
+def expand_all(sweeps: Sequence[Sweep], datasets: Sequence[DataInfo]) -> list[RunSpec]:
+    """A row that lacks the setting in which the sweeps differ comes once."""
+    cells = [(sweep, cell) for sweep in sweeps for cell in sweep.cells(datasets)]
+    if (size := sum(sweep.seeds * sweep.draws_of(cell[1]) for sweep, cell in cells)) > MOST_TRIALS:
+        raise UserError(f"the grid has {size:,} trials, and the limit is {MOST_TRIALS:,}")
+    return list({spec.id: spec for sweep, cell in cells for spec in sweep.trials(*cell)}.values())
 
 
 def _check_cell(info: DataInfo, algorithm: str, held_out: tuple[str, ...]) -> None:
@@ -91,6 +127,8 @@ def _check_cell(info: DataInfo, algorithm: str, held_out: tuple[str, ...]) -> No
             f"{info.name}: zero-shot needs a backbone with a text tower, or stored features with `prompts`; "
             f"{info.backbone} has none"
         )
+    if row.compares_domains and len(sources) < 2:
+        raise UserError(f"{where}: it compares source domains, and only one is left")
     if row.bottleneck in ("cad", "conditional-cad"):
         trained = list(present.values()) if row.sees_target else sources
         if len(trained) < 2:
@@ -98,20 +136,3 @@ def _check_cell(info: DataInfo, algorithm: str, held_out: tuple[str, ...]) -> No
         domains_by_class = Counter(label for classes in trained for label in classes)
         if row.bottleneck == "conditional-cad" and max(domains_by_class.values()) < 2:
             raise UserError(f"{where}: CAD compares a class across domains, and no class is in two sources")
-
-
-def describe(specs: Sequence[RunSpec], finished: set[str]) -> str:
-    """The grid, one line a row of the table."""
-    rows: dict[tuple[str, str, str], list[RunSpec]] = {}
-    for spec in specs:
-        rows.setdefault((spec.dataset, spec.backbone, spec.algorithm), []).append(spec)
-    lines = []
-    for (dataset, backbone, algorithm), trials in rows.items():
-        held_out = dict.fromkeys("+".join(spec.held_out) for spec in trials)
-        counts = len(held_out), len({spec.seed for spec in trials}), len({spec.draw for spec in trials})
-        lines.append(
-            f"{dataset} ({backbone}) {algorithm}: {counts[0]} held out ({', '.join(held_out)}) "
-            f"x {counts[1]} seeds x {counts[2]} draws = {math.prod(counts)} trials"
-        )
-    done = sum(spec.id in finished for spec in specs)
-    return "\n".join([*lines, f"{len(specs)} trials: {done} done, {len(specs) - done} to run"])

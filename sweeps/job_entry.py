@@ -1,4 +1,4 @@
-"""What a Ray job runs on the head: `[--status | --pack] sweep FLAGS... [--uploaded]`."""
+"""What a Ray job runs on the head: `[--status | --pack] COMMAND FLAGS...`."""
 
 import os
 import sys
@@ -7,21 +7,20 @@ from pathlib import Path
 from optdom_core.errors import UserError
 from optdom_core.store import Store
 
-from .arguments import build_parser, default_out
-from .cli import main
+from .arguments import out_of
+from .cli import main, parse
+from .shipping import UPLOADED
 from .transfer import pack
 
 
 def run(words: list[str]) -> int:
     question = words.pop(0) if words[0].startswith("--") else None
-    if words[-1] == "--uploaded":
-        words[-1:] = ["--data-dir", str(Path.cwd())]
+    words = [word.replace(UPLOADED, str(Path.cwd())) for word in words]
     # Ray deletes a job's own folder, and results must outlive it.
     os.chdir(Path.home())
     if question is None:
         return main([*words, "--address", "auto"])
-    flags = build_parser().parse_args(words)
-    out = flags.out or default_out(demo=flags.data_dir is None)
+    out = out_of(parse(words))
     if question == "--status":
         return main(["status", out])
     try:

@@ -43,6 +43,9 @@ class JobQueue:
         self._any_succeeded = False
         self.handed_out = 0
 
+    def add(self, jobs: Sequence[Job]) -> None:
+        self._waiting.extend(jobs)
+
     def take(self) -> Job | None:
         if not self._waiting:
             return None

@@ -1,6 +1,7 @@
 """Running a queue of jobs through Ray Tune. Tune's own state is thrown away: the store is what resumes."""
 
 import json
+import math
 import os
 import tempfile
 from collections.abc import Callable
@@ -12,7 +13,8 @@ from ray.tune.experiment import Trial
 from ray.tune.progress_reporter import TrialProgressCallback
 from ray.tune.search import Searcher
 
-from optdom.trainables.tune_trainable import FrozenJob
+from optdom.trainables.checkpoints import Training
+from optdom.trainables.tune_trainable import JobTrainable
 from optdom.trainables.worker import Worker
 from optdom_core.records import Record
 
@@ -31,6 +33,9 @@ _TUNE_ENVIRONMENT = {
 }
 # Jobs that wait for a worker are what an autoscaler sees, so a cluster grows by up to this many at a time.
 _WAITING_JOBS = 16
+_WAITING_TRAINERS = 4
+# A trial that only waits for its TorchTrainer. It holds no core or GPU, so it can never starve the workers.
+_WAITER = {"cpu": 0, "memory": 2**20}
 
 
 class _Stop(BaseException):
@@ -41,7 +46,7 @@ class _Dispatcher(tune.Callback):
     """Carries jobs from the queue to Tune, and their outcomes back."""
 
     def __init__(
-        self, queue: JobQueue, progress: Progress, save: Callable[[Record], None], most: int | None
+        self, queue: JobQueue, progress: Progress, save: Callable[[Record], None], most: Callable[[], float]
     ) -> None:
         self._queue, self._progress, self._save, self._most = queue, progress, save, most
         self._jobs: dict[str, Job] = {}
@@ -50,7 +55,7 @@ class _Dispatcher(tune.Callback):
     def next_config(self, trial_id: str) -> dict[str, str] | str | None:
         if self._queue.finished:
             return Searcher.FINISHED
-        if (self._most and self._queue.handed_out >= self._most) or not (job := self._queue.take()):
+        if self._queue.handed_out >= self._most() or not (job := self._queue.take()):
             return None
         self._jobs[trial_id] = job
         return {"specs": json.dumps([spec.to_json() for spec in job])}
@@ -122,26 +127,42 @@ class _QueueSearcher(Searcher):
         pass
 
 
+def _most_jobs(placement: Placement, training: Training | None) -> float:
+    if not training:
+        return (placement.on_cluster and placement.most_workers) or math.inf
+    if not placement.on_cluster:
+        return placement.workers // training.workers
+    # Each trial takes all its workers at once or none. A few more wait, for an autoscaler to see.
+    present = int(ray.cluster_resources().get("GPU" if training.use_gpu else "CPU", 0))
+    return min(
+        present // training.workers + _WAITING_TRAINERS, (placement.most_workers or 2**31) // training.workers
+    )
+
+
 def run_jobs(
     queue: JobQueue,
     datasets: dict[str, ray.ObjectRef],
     placement: Placement,
     *,
     worker: Worker,
+    training: Training | None,
     progress: Progress,
     save: Callable[[Record], None],
 ) -> None:
     """Returns when the queue is finished, or has found that every trial fails alike."""
-    dispatcher = _Dispatcher(queue, progress, save, placement.most_workers if placement.on_cluster else None)
+    dispatcher = _Dispatcher(queue, progress, save, lambda: _most_jobs(placement, training))
     environment = {name: value for name, value in os.environ.items() if name == "OPTDOM_CUDA_GRAPHS"}
-    trainable = tune.with_parameters(FrozenJob, datasets=datasets, worker=worker, environment=environment)
+    trainable = tune.with_parameters(
+        JobTrainable, datasets=datasets, worker=worker, training=training, environment=environment
+    )
+    resources = _WAITER if training else {"cpu": 1, "gpu": int(placement.device == "cuda")}
     waiting = _WAITING_JOBS if placement.on_cluster else 2
     with (
         tempfile.TemporaryDirectory(prefix="optdom-tune-") as scratch,
         patched_environment(_TUNE_ENVIRONMENT),
     ):
         tuner = tune.Tuner(
-            tune.with_resources(trainable, {"cpu": 1, "gpu": int(placement.device == "cuda")}),
+            tune.with_resources(trainable, resources),
             tune_config=tune.TuneConfig(
                 search_alg=_QueueSearcher(dispatcher),
                 scheduler=ForgetfulScheduler(waiting),

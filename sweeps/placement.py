@@ -36,11 +36,17 @@ class Compute:
     device: str = "auto"
     workers: int | None = None
     stack: int | None = None
+    workers_per_trial: int = 1
+    checkpoint_dir: str | None = None
 
     def __post_init__(self) -> None:
-        for flag, count in (("--workers", self.workers), ("--stack", self.stack)):
-            if count is not None and count < 1:
-                raise UserError(f"{flag} must be at least 1, not {count}")
+        for name in ("workers", "stack", "workers_per_trial"):
+            if (count := getattr(self, name)) is not None and count < 1:
+                raise UserError(f"--{name.replace('_', '-')} must be at least 1, not {count}")
+        if self.workers and self.workers_per_trial > self.workers:
+            raise UserError(
+                f"--workers-per-trial {self.workers_per_trial} is more than --workers {self.workers}"
+            )
 
 
 @dataclass(frozen=True, kw_only=True)

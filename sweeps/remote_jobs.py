@@ -17,11 +17,12 @@ from typing import Any
 
 from optdom.trainables.discovery import find_datasets
 from optdom_core.errors import SweepFailed, UserError
+from optdom_core.plugins import Plugin, is_plugin
 from optdom_core.store import Store
 
 from .lease import exclusive
 from .placement import RAY_ENVIRONMENT, is_job_address, patched_environment
-from .shipping import stage_code
+from .shipping import UPLOADED, stage_code
 from .transfer import receive
 
 log = logging.getLogger("optdom")
@@ -51,14 +52,11 @@ def _client(address: str) -> Iterator[Any]:
             ) from None
 
 
-def _start(
-    client: Any, words: list[str], metadata: dict[str, str], prepare: Callable[[Path], bool] | None = None
-) -> str:
-    with tempfile.TemporaryDirectory() as code, tempfile.TemporaryDirectory() as data:
+def _start(client: Any, words: list[str], metadata: dict[str, str], uploads: Path | None = None) -> str:
+    with tempfile.TemporaryDirectory() as code:
         environment: dict[str, Any] = {"py_modules": stage_code(Path(code)), "env_vars": RAY_ENVIRONMENT}
-        if prepare and prepare(Path(data)):
-            environment["working_dir"] = data
-            words = [*words, "--uploaded"]
+        if uploads and any(uploads.iterdir()):
+            environment["working_dir"] = str(uploads)
         return client.submit_job(
             entrypoint=shlex.join(["python", "-m", "optdom.sweeps.job_entry", *words]),
             submission_id=f"optdom-{uuid.uuid4().hex[:8]}",
@@ -67,17 +65,21 @@ def _start(
         )
 
 
-def _stage_features(flags: Namespace, folder: Path) -> bool:
-    """Stored features on this machine travel with the job. Any other --data-dir is a path on the head."""
+def _stage_features(flags: Namespace, folder: Path) -> list[str]:
+    """Stored features on this machine travel with the job. Any other --data-dir is a path on the head.
+
+    Returns the flags that find them there.
+    """
     try:
-        datasets = find_datasets(flags.data_dir.expanduser(), flags.datasets) if flags.data_dir else []
+        has_datasets = flags.data_dir and "datasets" in flags
+        datasets = find_datasets(flags.data_dir.expanduser(), flags.datasets) if has_datasets else []
     except UserError:
         datasets = []
     if not datasets or not all(found.stored for found in datasets):
         log.info("The data is read on the head, from --data-dir or the head's own OPTDOM_DATA.")
-        return False
+        return []
     files = {
-        folder / found.name / f"{domain}.npz": path
+        folder / "data" / found.name / f"{domain}.npz": path
         for found in datasets
         for domain, path in found.domains.items()
     }
@@ -88,15 +90,32 @@ def _stage_features(flags: Namespace, folder: Path) -> bool:
         )
     log.info("Uploading the features in %s with the job.", flags.data_dir)
     for copy, path in files.items():
-        copy.parent.mkdir(exist_ok=True)
+        copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)
-    return True
+    return ["--data-dir", f"{UPLOADED}/data", "--datasets", *(found.name for found in datasets)]
+
+
+def _stage_plugins(flags: Namespace, folder: Path) -> list[str]:
+    """The user's own files travel too. Returns the flags that find them there."""
+
+    def staged(reference: str) -> str:
+        if not is_plugin(reference):
+            return reference
+        plugin = Plugin.read(reference)
+        (folder / f"own_{plugin.code}.py").write_text(plugin.source, encoding="utf-8")
+        return f"{UPLOADED}/own_{plugin.code}.py:{plugin.attribute}"
+
+    algorithms, backbone = getattr(flags, "algorithms", None) or [], getattr(flags, "backbone", None) or ""
+    words = ["--algorithms", *map(staged, algorithms)] if any(map(is_plugin, algorithms)) else []
+    return words + (["--backbone", staged(backbone)] if is_plugin(backbone) else [])
 
 
 def submit(address: str, flags: Namespace) -> None:
     words = [word for word in flags.arguments if word != "--detach"]
-    with _client(address) as client:
-        job = _start(client, words, {"optdom": "sweep"}, lambda folder: _stage_features(flags, folder))
+    with _client(address) as client, tempfile.TemporaryDirectory() as uploads:
+        # A later flag overrides an earlier one.
+        words += _stage_features(flags, Path(uploads)) + _stage_plugins(flags, Path(uploads))
+        job = _start(client, words, {"optdom": "sweep"}, Path(uploads))
         log.info("Submitted to the cluster at %s as %s. It goes on if this machine leaves.", address, job)
         log.info("Later: optdom job follow|status|stop|fetch %s --address %s", job, shlex.quote(address))
         if not flags.detach:

@@ -5,8 +5,7 @@ import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from optdom.analysis.cells import compute_cells, default_rules
-from optdom.analysis.render import render
+from optdom.analysis.experiments import render_rows
 from optdom.analysis.results import RowKey, Trial, group_rows, load_trials
 from optdom.analysis.tracking_process import TrackingProcess
 from optdom_core.errors import SweepFailed
@@ -34,7 +33,7 @@ class Reporter(ExitStack):
         """Print these datasets' tables, wait for MLflow, and raise if any trial failed."""
         trials = [trial for trial in load_trials(self._store) if trial.spec.dataset in datasets]
         rows = group_rows(_within_budget(trials, asked))
-        print(render(compute_cells(rows, default_rules(rows))), end="", flush=True)
+        print(render_rows(rows), end="", flush=True)
         location = shlex.quote(self._store.location)
         if self._tracking:
             if self._tracking.finish():

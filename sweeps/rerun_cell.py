@@ -1,105 +1,72 @@
-"""`optdom cell`: finding one cell of a table, and running it again from the output folder alone."""
+"""Running a cell's trials again, from what the output folder knows, and saying whether they repeated."""
 
-import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from optdom.analysis.results import RowTrials, group_rows, load_trials
-from optdom.trainables.worker import Worker
-from optdom_core.benchmarks import benchmark_named, fold_name
-from optdom_core.domains import DomainSet
-from optdom_core.errors import UserError, unknown_name
+from optdom.trainables.sources import reopen
+from optdom_core.errors import UserError
+from optdom_core.files import cache_home
+from optdom_core.plugins import Plugin
 from optdom_core.records import Record
 from optdom_core.snapshots import load_features, load_prompts
-from optdom_core.specs import PROTOCOL, RunSpec, Value
+from optdom_core.specs import PROTOCOL, RunSpec
 from optdom_core.store import Store
 
-from .execution import execute
+from .execution import Execution, execute
 from .lease import exclusive
-from .placement import Compute, ray_session
+from .placement import ray_session
 from .reporting import Reporter
 
-log = logging.getLogger("optdom")
+
+def own_plugins(spec: RunSpec, reference: str, location: str) -> list[Plugin]:
+    """The user's file behind the trial's algorithm, registered. A folder's own copy is never run unasked."""
+    if not (code := spec.own_code.get(("algorithm", spec.algorithm))):
+        return []
+    advice = f"Give it as --algorithm FILE.py:OBJECT. The folder keeps a copy: {location}/code/{code}.py"
+    if ":" not in reference:
+        raise UserError(f"{spec.algorithm} came from a file of the user's. {advice}")
+    if (plugin := Plugin.read(reference)).code != code:
+        raise UserError(f"{plugin.path}: is not the file that these trials ran. {advice}")
+    plugin.register()
+    return [plugin]
 
 
-@dataclass(frozen=True, kw_only=True)
-class CellAddress:
-    """What may be left out is needed only where the folder has several."""
-
-    algorithm: str
-    target: str
-    dataset: str | None = None
-    backbone: str | None = None
-    settings: dict[str, Value] = field(default_factory=dict)
-    seed: int | None = None
-    draw: int | None = None
-
-    def find(self, rows: Sequence[RowTrials]) -> tuple[RowTrials, str]:
-        benchmark = benchmark_named(self.dataset or "")
-        rows = _narrow(
-            rows, "dataset", benchmark.name if benchmark else self.dataset, lambda row: row.key.dataset
-        )
-        rows = _narrow(rows, "algorithm", self.algorithm, lambda row: row.key.algorithm)
-        rows = _narrow(rows, "backbone", self.backbone, lambda row: row.key.backbone)
-        exact = [row for row in rows if dict(row.key.settings) == self.settings]
-        matches = exact or [row for row in rows if dict(row.key.settings).items() >= self.settings.items()]
-        if len(matches) != 1:
-            choices = "; ".join(f"{row.key.dataset} ({row.key.backbone}) {row.label}" for row in rows)
-            raise UserError(
-                f"{len(matches)} rows match. Pick one with --dataset, --backbone or --set: {choices}"
-            )
-        targets = {fold_name(target): target for target in matches[0].targets}
-        if fold_name(self.target) not in targets:
-            raise unknown_name("target", self.target, targets.values())
-        return matches[0], targets[fold_name(self.target)]
-
-    def keeps(self, spec: RunSpec) -> bool:
-        return self.seed in (None, spec.seed) and self.draw in (None, spec.draw)
-
-
-def _narrow(
-    rows: Sequence[RowTrials], kind: str, name: str | None, of: Callable[[RowTrials], str]
-) -> list[RowTrials]:
-    if kept := [row for row in rows if name is None or fold_name(of(row)) == fold_name(name)]:
-        return kept
-    raise unknown_name(kind, str(name), dict.fromkeys(map(of, rows)))
-
-
-def rerun_cell(
-    location: str, address: CellAddress, compute: Compute, *, mlflow: bool, worker: type[Worker] = Worker
-) -> None:
-    # Read before the lock is taken, which would create a folder that was misspelt.
-    row, target = address.find(group_rows(load_trials(Store(location, quiet=True))))
-    specs = [trial.spec for trial in row.cell_trials(target) if address.keeps(trial.spec)]
-    if not specs:
-        raise UserError(f"the cell has no such trial; its seeds are {row.seeds}, and its draws {row.draws}")
-    if row.key.protocol != PROTOCOL:
+def rerun_cell(location: str, specs: Sequence[RunSpec], how: Execution, data_dir: Path | None = None) -> None:
+    if specs[0].protocol != PROTOCOL:
         raise UserError(
-            f"the cell was run under protocol {row.key.protocol}, and this optdom runs {PROTOCOL}"
+            f"the cell was run under protocol {specs[0].protocol}, and this optdom runs {PROTOCOL}"
         )
-
     store = Store(location, repair=True)
     with exclusive(store) as lease:
-        data = _own_features(store, specs[0])
+        data = trial_data(store, specs[0], data_dir)
         pairs: list[tuple[Record | None, Record]] = []
-        with Reporter(store, mlflow=mlflow) as reporter:
+        with Reporter(store, mlflow=how.mlflow) as reporter:
 
             def save(record: Record) -> None:
                 pairs.append((store.read_record(record.spec.id), record))
                 reporter.save(record)
 
-            with ray_session(compute) as placement:
-                execute(specs, lambda _: data, compute, placement, lease, save=save, worker=worker)
+            with ray_session(how.compute) as placement:
+                execute(specs, lambda _: data, how, placement, store, lease, save=save)
             print(_verdict(pairs), end="\n\n")
-            reporter.finish({row.key.dataset})
+            reporter.finish({specs[0].dataset})
 
 
-def _own_features(store: Store, spec: RunSpec) -> DomainSet:
+def trial_data(store: Store, spec: RunSpec, data_dir: Path | None = None) -> Any:
+    """The folder's own copy of the features; or the images or shards, from where they were or `data_dir`."""
+    if whereabouts := store.read_inputs(spec.data):
+        moved = {"data_dir": str(data_dir.expanduser().absolute())} if data_dir else {}
+        try:
+            return reopen(whereabouts | moved, spec.data, cache_home()).load("cpu")
+        except UserError as error:
+            raise UserError(f"{error}\nIf the data has moved, give its place as --data-dir.") from None
     data = load_features(store, spec.data)
     prompts = load_prompts(store, str(spec.hparams["prompts"])) if "prompts" in spec.hparams else None
     if data is None or ("prompts" in spec.hparams and prompts is None):
         raise UserError(
-            f"{store.location}/features lacks {spec.dataset}'s features. "
+            f"{store.location} lacks {spec.dataset}'s features, or where its images are. "
             "Run the sweep's command again to restore them."
         )
     return replace(data, prompts=prompts)

@@ -1,96 +1,115 @@
 """A sweep from start to end: check, plan, run what is missing, and report."""
 
 import logging
+import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from optdom.analysis.results import load_trials
+from optdom.analysis.results import RowKey, load_trials
 from optdom.trainables.sources import Source
-from optdom.trainables.worker import Worker
-from optdom_core.domains import DomainSet
 from optdom_core.errors import UserError
 from optdom_core.snapshots import load_features, load_prompts, save_features, save_prompts
 from optdom_core.specs import RunSpec
-from optdom_core.store import Store
+from optdom_core.store import Plan, Store
 
-from .execution import execute
-from .grid import Sweep, describe
+from .execution import Execution, execute
 from .lease import exclusive
-from .placement import Compute, ray_session
+from .placement import ray_session
 from .reporting import Reporter
 
 log = logging.getLogger("optdom")
 
 
-def dry_run(sweep: Sweep, sources: Sequence[Source], out: str) -> None:
-    specs, store = sweep.expand([source.info for source in sources]), Store(out)
-    _planned_on_other_data(store, specs)
+def dry_run(specs: Sequence[RunSpec], out: str) -> None:
+    store = Store(out)
+    _stale(store, store.read_plan(), specs)
     print(describe(specs, {record.spec.id for record in store.records() if record.status != "failed"}))
 
 
-def run_sweep(
-    sweep: Sweep,
-    sources: Sequence[Source],
-    out: str,
-    compute: Compute,
-    *,
-    mlflow: bool,
-    worker: type[Worker] = Worker,
-) -> None:
-    specs, store = sweep.expand([source.info for source in sources]), Store(out, repair=True)
+def run_sweep(specs: Sequence[RunSpec], sources: Sequence[Source], out: str, how: Execution) -> None:
+    store, by_data = Store(out, repair=True), {source.info.fingerprint: source for source in sources}
     with exclusive(store) as lease:
-        store.extend_plan(specs, drop=_planned_on_other_data(store, specs))
-        states = {trial.spec.id: trial.state for trial in load_trials(store)}
+        states = _plan(store, specs, sources, how)
         missing = [spec for spec in specs if states[spec.id] in ("missing", "failed")]
         log.info("%s", describe(specs, {spec.id for spec in specs} - {spec.id for spec in missing}))
-        by_data = {source.info.fingerprint: source for source in sources}
         zero_shot = {spec.data for spec in specs if "prompts" in spec.hparams}
         prompts = {data: _prompts(store, by_data[data]) for data in zero_shot}
         # A folder that has lost its copy of the features gets it back, even with no trial left to run.
         finished = {spec.data for spec in specs} - {spec.data for spec in missing}
-        lost = [data for data in finished if load_features(store, data) is None]
+        lost = [data for data in finished if not (by_data[data].whereabouts or load_features(store, data))]
         needs_ray = missing or any(by_data[data].needs_ray for data in lost)
-        with Reporter(store, mlflow=mlflow) as reporter:
-            with ray_session(compute) if needs_ray else nullcontext() as placement:
+        with Reporter(store, mlflow=how.mlflow) as reporter:
+            with ray_session(how.compute) if needs_ray else nullcontext() as placement:
 
-                def load(data: str) -> DomainSet:
-                    features = _features(store, by_data[data], placement.device if placement else "cpu")
-                    return replace(features, prompts=prompts.get(data))
+                def load(data: str) -> Any:
+                    device = placement.device if placement else "cpu"
+                    return _load(store, by_data[data], device, prompts.get(data))
 
                 for data in lost:
                     load(data)
                 if placement and missing:
                     # What failed before goes last, so that it cannot stop the sweep early again.
                     last = {spec.id for spec in missing if states[spec.id] == "failed"}
-                    execute(
-                        missing, load, compute, placement, lease, save=reporter.save, last=last, worker=worker
-                    )
+                    execute(missing, load, how, placement, store, lease, save=reporter.save, last=last)
             reporter.finish({spec.dataset for spec in specs}, asked=specs)
 
 
-def _planned_on_other_data(store: Store, specs: Sequence[RunSpec]) -> set[str]:
-    """Trials planned before the data changed. If any has run, the change is more likely a slip: refuse it."""
+def _plan(
+    store: Store, specs: Sequence[RunSpec], sources: Sequence[Source], how: Execution
+) -> dict[str, str]:
+    """Adds the trials to the folder, with what a rerun needs to know. Returns each trial's state."""
     plan = store.read_plan()
-    fingerprints = {(spec.dataset, spec.backbone): spec.data for spec in specs}
-    planned = plan.specs.values() if plan else ()
-    stale = [old for old in planned if fingerprints.get((old.dataset, old.backbone), old.data) != old.data]
-    if ran := next((old for old in stale if store.read_record(old.id)), None):
+    stale = _stale(store, plan, specs)
+    if edited := sum(bool(plan.specs[trial].code) for trial in stale) if plan else 0:
+        log.info(
+            "%d trials ran code that has been edited since. They are stale, and leave the tables.", edited
+        )
+    plan = store.extend_plan(specs, drop=stale, plan=plan)
+    for source in sources:
+        if source.whereabouts:
+            store.write_inputs(source.info.fingerprint, source.whereabouts)
+    for plugin in how.plugins:
+        store.folder.write(f"code/{plugin.code}.py", plugin.source.encode())
+    return {trial.spec.id: trial.state for trial in load_trials(store, plan)}
+
+
+def _stale(store: Store, plan: Plan | None, specs: Sequence[RunSpec]) -> set[str]:
+    """Trials planned before a user's file or the data changed.
+
+    If any has run on the other data, the change is more likely a slip: refuse it.
+    """
+    planned = list(plan.specs.values()) if plan else []
+    codes = {name: code for spec in specs for name, code in spec.own_code.items()}
+    edited = {
+        old.id for old in planned if any(codes.get(name, code) != code for name, code in old.own_code.items())
+    }
+    fingerprints = {(spec.experiment, spec.dataset, spec.backbone): spec.data for spec in specs}
+    moved = [
+        old
+        for old in planned
+        if old.id not in edited
+        and fingerprints.get((old.experiment, old.dataset, old.backbone), old.data) != old.data
+    ]
+    if ran := next((old for old in moved if store.read_record(old.id)), None):
         raise UserError(
             f"{store.location} holds results for {ran.dataset} ({ran.backbone}) from other examples or "
             "weights. Give another --out, or for stored features another --backbone label."
         )
-    return {old.id for old in stale}
+    return edited | {old.id for old in moved}
 
 
-def _features(store: Store, source: Source, device: str) -> DomainSet:
+def _load(store: Store, source: Source, device: str, prompts: np.ndarray | None) -> Any:
     """The folder's own copy comes first, so that all its trials see the same bits whatever extracted them."""
+    if source.whereabouts:
+        return source.load(device)
     if not (data := load_features(store, source.info.fingerprint)):
-        data = source.features(device)
+        data = source.load(device)
         save_features(store, data)
-    return data
+    return replace(data, prompts=prompts)
 
 
 def _prompts(store: Store, source: Source) -> np.ndarray | None:
@@ -98,3 +117,22 @@ def _prompts(store: Store, source: Source) -> np.ndarray | None:
     if (prompts := load_prompts(store, fingerprint)) is None and (prompts := source.prompts()) is not None:
         save_prompts(store, fingerprint, prompts)
     return prompts
+
+
+def describe(specs: Sequence[RunSpec], finished: set[str]) -> str:
+    """The grid, one line a row of the table."""
+    rows: dict[RowKey, list[RunSpec]] = {}
+    for spec in specs:
+        rows.setdefault(RowKey.of(spec), []).append(spec)
+    lines = []
+    for key, trials in rows.items():
+        held_out = dict.fromkeys(spec.held_out_name for spec in trials)
+        counts = len(held_out), len({spec.seed for spec in trials}), len({spec.draw for spec in trials})
+        name = f"{key.algorithm} ({', '.join(key.variant)})" if key.variant else key.algorithm
+        cells = f"{counts[0]} held out ({', '.join(held_out)}) x " if trials[0].held_out else ""
+        lines.append(
+            f"{key.dataset} ({key.backbone}) {name}: {cells}"
+            f"{counts[1]} seeds x {counts[2]} draws = {math.prod(counts)} trials"
+        )
+    done = sum(spec.id in finished for spec in specs)
+    return "\n".join([*lines, f"{len(specs)} trials: {done} done, {len(specs) - done} to run"])

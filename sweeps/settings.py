@@ -1,53 +1,72 @@
 """`--set name=value`: hyperparameters that the user fixes for every trial."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 from optdom_core.errors import UserError, unknown_name
-from optdom_core.protocol import draw_hparams
 from optdom_core.specs import Value
+
+MOST_COMBINATIONS = 10_000
 
 _Rule = tuple[Callable[[str], Value], Callable[[Any], bool], str]
 _COUNT: _Rule = (int, lambda value: value >= 1, "a whole number from 1")
+_SEVERAL: _Rule = (int, lambda value: value >= 2, "a whole number from 2")
 _POSITIVE: _Rule = (float, lambda value: 0 < value < math.inf, "a number above 0")
 _NOT_NEGATIVE: _Rule = (float, lambda value: 0 <= value < math.inf, "a number from 0")
-_RULES: dict[str, _Rule] = {
-    "lr": _POSITIVE,
-    "batch_size": _COUNT,
-    "mlp_dropout": (float, lambda value: 0 <= value < 1, "at least 0 and below 1"),
-    "mlp_width": _COUNT,
-    "warmup": (lambda text: {"true": True, "false": False}[text.lower()], lambda _: True, "true or false"),
-    "weight_decay": _NOT_NEGATIVE,
-    "epochs": _COUNT,
-    "checkpoint_epochs": _COUNT,
-    "lmbda": _NOT_NEGATIVE,
-    "temperature": _POSITIVE,
+_FRACTION: _Rule = (float, lambda value: 0 <= value < 1, "at least 0 and below 1")
+_SWITCH: _Rule = (lambda text: {"true": True, "false": False}[text.lower()], lambda _: True, "true or false")
+_NAMES: dict[str, _Rule] = {
+    "batch_size mlp_width epochs checkpoint_epochs steps checkpoint_steps image_size": _COUNT,
+    "d_steps_per_g_step discriminator_width": _COUNT,
+    "discriminator_depth": _SEVERAL,
+    "lr lr_g lr_d temperature mixup_alpha": _POSITIVE,
+    "weight_decay weight_decay_g weight_decay_d lmbda lambda irm_lambda vrex_lambda": _NOT_NEGATIVE,
+    "groupdro_eta mmd_gamma grad_penalty": _NOT_NEGATIVE,
+    "irm_penalty_anneal_iters vrex_penalty_anneal_iters": (
+        int,
+        lambda value: value >= 0,
+        "a whole number from 0",
+    ),
+    "mlp_dropout resnet_dropout discriminator_dropout beta1": _FRACTION,
     "probe": (str, lambda value: value in ("svm", "logistic"), "svm or logistic"),
+}
+_BY_NAME = {name: rule for names, rule in _NAMES.items() for name in names.split()}
+# Any other name takes the type of its default.
+_BY_TYPE: dict[type, _Rule] = {
+    bool: _SWITCH,
+    int: (int, lambda _: True, "a whole number"),
+    float: (float, math.isfinite, "a finite number"),
+    str: (str, bool, "some text"),
 }
 
 
-def parse_settings(assignments: Sequence[str]) -> dict[str, Value]:
-    settings: dict[str, Value] = {}
+def parse_setting_lists(assignments: Sequence[str], defaults: Mapping[str, Value]) -> list[dict[str, Value]]:
+    """Every combination, where `name=a,b` lists several values. `defaults` has the names that exist."""
+    lists: dict[str, list[Value]] = {}
     for assignment in assignments:
-        name, _, text = assignment.partition("=")
-        if name not in _RULES:
-            raise unknown_name("hyperparameter", name, _RULES)
-        if name in settings:
+        name, _, texts = assignment.partition("=")
+        if name not in defaults:
+            raise unknown_name("hyperparameter", name, defaults)
+        if name in lists:
             raise UserError(f"--set gives {name} twice")
-        parse, allowed, wanted = _RULES[name]
+        parse, allowed, wanted = _BY_NAME.get(name) or _BY_TYPE[type(defaults[name])]
         try:
-            settings[name] = parse(text)
-            valid = allowed(settings[name])
+            lists[name] = list(dict.fromkeys(parse(text.strip()) for text in texts.strip("[]").split(",")))
+            valid = all(map(allowed, lists[name]))
         except (KeyError, ValueError):
             valid = False
         if not valid:
             raise UserError(f"--set {assignment}: {name} must be {wanted}")
-    return dict(sorted(settings.items()))
+    if (count := math.prod(map(len, lists.values()))) > MOST_COMBINATIONS:
+        raise UserError(f"--set gives {count:,} combinations, and the limit is {MOST_COMBINATIONS:,}")
+    names = sorted(lists)
+    return [dict(zip(names, values, strict=True)) for values in product(*(lists[name] for name in names))]
 
 
-def check_settings(settings: dict[str, Value], algorithms: Sequence[str]) -> None:
-    """Refuse an unknown row, and a setting that would change none of the rows."""
-    used = {name for algorithm in algorithms for name in draw_hparams("", "", algorithm, draw=0, seed=0)}
-    if unused := [name for name in settings if name not in used]:
-        raise UserError(f"--set {unused[0]}: none of {', '.join(algorithms)} has that hyperparameter")
+def parse_settings(assignments: Sequence[str], defaults: Mapping[str, Value]) -> dict[str, Value]:
+    first, *others = parse_setting_lists(assignments, defaults)
+    if others:
+        raise UserError("--set takes one value for each name here, and not a list")
+    return first

@@ -4,6 +4,8 @@ import shutil
 from importlib import import_module
 from pathlib import Path
 
+# In a submitted command, this stands for the folder of files that came with the job.
+UPLOADED = "@optdom-uploaded"
 _PACKAGES = ("optdom_core", "optdom.analysis", "optdom.sweeps", "optdom.trainables")
 
 

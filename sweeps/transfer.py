@@ -11,8 +11,10 @@ from optdom_core.errors import UserError
 from optdom_core.store import Store
 
 _FILE = re.compile(
-    r"^optdom-file (plan\.json|(?:records|failures|features)/[0-9a-f]+\.(?:json|npz)) (\S+)$", re.M
+    r"^optdom-file (plan\.json|(?:records|failures|features|inputs|code)/[0-9a-f]+\.(?:json|npz|py)) (\S+)$",
+    re.M,
 )
+_AS_THEY_ARE = ("features", "inputs", "code")
 _END = "optdom-end"
 # Features let the fetched folder rerun a cell, but a log is no place for large ones.
 _FEATURE_BYTES = 64 * 2**20
@@ -21,7 +23,9 @@ _FEATURE_BYTES = 64 * 2**20
 def pack(store: Store) -> Iterator[str]:
     load_trials(store)
     names = [
-        f"{kind}/{name}" for kind in ("records", "failures", "features") for name in store.folder.names(kind)
+        f"{kind}/{name}"
+        for kind in ("records", "failures", *_AS_THEY_ARE)
+        for name in store.folder.names(kind)
     ]
     room = _FEATURE_BYTES
     for name in ["plan.json", *names]:
@@ -43,7 +47,7 @@ def receive(packed: str, store: Store) -> int:
         sent = Store(scratch)
         for name, encoded in _FILE.findall(packed):
             content = zlib.decompress(base64.b64decode(encoded))
-            (store if name.startswith("features/") else sent).folder.write(name, content)
+            (store if name.startswith(_AS_THEY_ARE) else sent).folder.write(name, content)
         trials = load_trials(sent)
     store.extend_plan(trial.spec for trial in trials)
     records = [trial.record for trial in trials if trial.record]

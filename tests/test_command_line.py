@@ -93,7 +93,7 @@ def test_more_seeds_rows_and_pairs_add_only_what_is_missing(capsys, toy_folder, 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--algorithms cda", "Did you mean 'cad'"),
+        ("--algorithms corel", "Did you mean 'coral'"),
         ("--targets z", "unknown target 'z'"),
         ("--seeds 0", "--seeds is a count"),
         ("--seeds 99999999", "the limit is"),

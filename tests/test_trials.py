@@ -10,8 +10,8 @@ from optdom.trainables.memory import run_in_stacks, stack_limit, trial_bytes
 from optdom.trainables.sampling import sample_rows
 from optdom.trainables.training import train
 from optdom.trainables.trials import run_trials
-from optdom_core.algorithms import build_algorithm
 from optdom_core.batch import Batch
+from optdom_core.models import build_head_model
 from optdom_core.protocol import Schedule
 
 TRAINED = ["base", "cad", "cad-unconditional", "ent", "mi"]
@@ -37,7 +37,7 @@ def test_a_trial_repeats_exactly_whatever_ran_before(algorithm):
 def test_the_loop_is_plain_adamw_on_the_drawn_batches():
     (spec,) = toy_specs(DATA, "cad", mlp_dropout=0.0, warmup=True, epochs=14, lr=3e-3, weight_decay=0.1)
     data, schedule = Resident(DATA), Schedule.of(spec.hparams, DATA.info.sizes)
-    model = build_algorithm(spec, width=12, classes=4)
+    model = build_head_model(spec, width=12, classes=4)
     optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.1)
     pools = [DATA.split(0).inside[name] for name in "bc"]
     batches = sample_rows(
@@ -165,7 +165,7 @@ def test_one_trial_that_does_not_fit_fails():
 def test_the_memory_estimate_covers_what_a_step_keeps(algorithm):
     data = toy_data(width=128)
     (spec,) = toy_specs(data, algorithm, mlp_width=256)
-    model, kept = build_algorithm(spec, width=128, classes=4), {}
+    model, kept = build_head_model(spec, width=128, classes=4), {}
 
     def keep(tensor):
         kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from optdom_core.algorithms import Algorithm
+from optdom_core.models import Model
 from optdom_core.probes import LinearProbe, ProbeData, fit_logistic_probe, fit_svm_probes, zero_shot_probe
 from optdom_core.records import Checkpoint
 from optdom_core.rows import row_named
@@ -30,7 +30,7 @@ class Evaluator:
         self._train = data.tensor(np.concatenate([inside[name] for name in spec.sources]))
         self._validation = data.tensor(np.concatenate([outside[name] for name in spec.sources]))
 
-    def probe_data(self, model: Algorithm | None) -> ProbeData | None:
+    def probe_data(self, model: Model | None) -> ProbeData | None:
         """The representation by `model`, or the features themselves. None if training has diverged."""
         z = self.data.features if model is None else embed(model, self.data.features)
         # Only the sources decide this, so that the target cannot sway which trials are selected.
@@ -42,16 +42,11 @@ class Evaluator:
 
     def score(self, probe: LinearProbe, z: Tensor, step: int, losses: dict[str, float]) -> Checkpoint:
         correct = (probe.predict(z) == self.data.labels).cpu().numpy()
-        return Checkpoint(
-            step=step,
-            in_accuracy=[float(correct[rows].mean()) for rows in self.splits.inside.values()],
-            out_accuracy=[float(correct[rows].mean()) for rows in self.splits.outside.values()],
-            metrics=losses | probe.chosen,
-        )
+        return self.splits.score(correct, step, losses | probe.chosen)
 
 
 @torch.no_grad()
-def embed(model: Algorithm, features: Tensor) -> Tensor:
+def embed(model: Model, features: Tensor) -> Tensor:
     model.eval()
     z = torch.empty_like(features)
     size = _ROWS_AT_ONCE[features.device.type]

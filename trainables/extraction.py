@@ -1,15 +1,12 @@
 """Filling the feature cache on Ray. Workers read the images; the driver alone writes the cache."""
 
 import logging
-import platform
 import sys
-from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tqdm import tqdm
 
 from optdom_core.errors import SweepFailed, UserError
@@ -17,28 +14,22 @@ from optdom_core.errors import SweepFailed, UserError
 from .backbone import Backbone
 from .encoding import Encoded, encode_images
 from .feature_cache import FeatureCache, Shard
+from .visibility import check_nodes, unseen
 
 log = logging.getLogger("optdom")
 
 _IN_FLIGHT = 64
+_ADVICE = (
+    "Raw images must be at the same path on every node. Mount them there, or run `optdom features` where "
+    "they are and give its output as --data-dir: stored features need no shared disk."
+)
 # The backbone that this worker process last used, by fingerprint.
 _loaded: dict[str, Backbone] = {}
 
 
-def _unseen(paths: Sequence[Path]) -> str | None:
-    missing = next((path for path in paths if not path.is_file()), None)
-    if missing is None:
-        return None
-    return (
-        f"the worker on {platform.node()} ({ray.util.get_node_ip_address()}) cannot see {missing}. "
-        "Raw images must be at the same path on every node. Mount them there, or run `optdom features` where "
-        "they are and give its output as --data-dir: stored features need no shared disk."
-    )
-
-
 def _extract(backbone: dict[str, ray.ObjectRef], paths: list[Path], device: str) -> Encoded | str:
     """The features, or a message for the user, which Ray would bury in a traceback."""
-    if problem := _unseen(paths):
+    if problem := unseen(paths, _ADVICE):
         return problem
     ((fingerprint, reference),) = backbone.items()
     if fingerprint not in _loaded:
@@ -50,20 +41,6 @@ def _extract(backbone: dict[str, ray.ObjectRef], paths: list[Path], device: str)
         return str(error)
 
 
-def _check_nodes(paths: list[Path], device: str) -> None:
-    """Nodes that join later are checked by their first shard."""
-    resource = "GPU" if device == "cuda" else "CPU"
-    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get(resource)]
-    if len(ray.nodes()) > 1:
-        check = ray.remote(num_cpus=0)(_unseen)
-        pinned = [NodeAffinitySchedulingStrategy(node, soft=True) for node in nodes]
-        if problem := next(
-            filter(None, ray.get([check.options(scheduling_strategy=on).remote(paths) for on in pinned])),
-            None,
-        ):
-            raise UserError(problem)
-
-
 def extract_features(
     name: str, shards: list[Shard], backbone: Backbone, cache: FeatureCache, device: str
 ) -> np.ndarray:
@@ -71,7 +48,7 @@ def extract_features(
     if needed := list({shard.key: shard for shard in shards if features[shard.key] is None}.values()):
         images = sum(len(shard.paths) for shard in needed)
         log.info("Extracting %s features for %d images of %s.", backbone.label, images, name)
-        _check_nodes([shard.paths[0] for shard in needed], device)
+        check_nodes([shard.paths[0] for shard in needed], device, _ADVICE)
         # Ray would otherwise start a new process for each task that uses a GPU.
         task = ray.remote(num_cpus=1, num_gpus=int(device == "cuda"), max_calls=0, max_retries=5)(_extract)
         sent, waiting = {backbone.fingerprint: ray.put(backbone)}, iter(needed)

@@ -1,43 +1,70 @@
 """A dataset as a sweep sees it: described at once, and loaded only if a trial needs it."""
 
+import pkgutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from optdom_core.domains import DomainSet
 from optdom_core.errors import UserError
+from optdom_core.plugins import Plugin, is_plugin
 from optdom_core.seeding import digest
 from optdom_core.specs import DataInfo
 
 from .discovery import Found, find_datasets
 from .feature_cache import FeatureCache, plan_shards
-from .images import read_image_set
+from .images import ImageSet, read_image_set
 from .stored import read_stored
 
 if TYPE_CHECKING:
     from .backbone import Backbone
 
+
 DEFAULT_BACKBONE = "clip-l"
+_REOPEN = {"images": "optdom.trainables.image_domains:reopen", "laion": "optdom.trainables.laion:reopen"}
 
 
 @dataclass(frozen=True)
 class Source:
     info: DataInfo
-    # Given a device. For images, this needs Ray.
-    features: Callable[[str], DomainSet]
-    prompts: Callable[[], np.ndarray | None]
+    # Given a device: a DomainSet, or with `whereabouts` whatever the experiment's trials take.
+    load: Callable[[str], Any]
+    prompts: Callable[[], np.ndarray | None] = lambda: None
+    # Extracting features does.
     needs_ray: bool = False
+    # For data that an output folder cannot keep a copy of: JSON from which `reopen` finds it again.
+    whereabouts: dict[str, Any] | None = None
 
     @classmethod
     def holding(cls, data: DomainSet) -> "Source":
         return cls(data.info, lambda device: data, lambda: data.prompts)
 
+    @classmethod
+    def at(cls, whereabouts: dict[str, Any], data: Any) -> "Source":
+        """`data` pickles, and has `info`, and `needed_files` that every node must see."""
+        return cls(data.info, lambda device: data, whereabouts=whereabouts)
+
+
+def reopen(whereabouts: dict[str, Any], fingerprint: str, cache: Path) -> Source:
+    for source in pkgutil.resolve_name(_REOPEN[whereabouts["kind"]])(whereabouts, cache):
+        if source.info.fingerprint == fingerprint:
+            return source
+    raise UserError(
+        f"{whereabouts['data_dir']}: the examples or weights are not those that the trials ran on"
+    )
+
 
 def open_sources(
-    data_dir: Path, names: Sequence[str], *, backbone: str | None, weights: Path | None, cache: Path
+    data_dir: Path,
+    names: Sequence[str],
+    *,
+    backbone: str | None,
+    weights: Path | None,
+    cache: Path,
+    skip_unreadable: bool = False,
 ) -> list[Source]:
     datasets = find_datasets(data_dir, names)
     if all(found.stored for found in datasets) and weights:
@@ -47,23 +74,33 @@ def open_sources(
         if found.stored:
             sources.append(Source.holding(read_stored(found, backbone or "stored")))
         else:
-            from .backbone_names import load_backbone
-
-            encoder = encoder or load_backbone(backbone or DEFAULT_BACKBONE, weights)
-            sources.append(_image_source(found, encoder, cache))
+            images = read_image_set(found, cache, skip_unreadable=skip_unreadable)
+            encoder = encoder or _load_encoder(backbone or DEFAULT_BACKBONE, weights)
+            sources.append(_image_source(found, images, encoder, cache))
     return sources
 
 
-def _image_source(found: Found, backbone: "Backbone", cache: Path) -> Source:
+def _load_encoder(name: str, weights: Path | None) -> "Backbone":
+    from .backbone_names import load_backbone
+    from .own_code import load_own_backbone
+
+    if not is_plugin(name):
+        return load_backbone(name, weights)
+    if weights:
+        raise UserError(f"--weights has no use: {name} loads its own")
+    return load_own_backbone(Plugin.read(name))
+
+
+def _image_source(found: Found, images: ImageSet, backbone: "Backbone", cache: Path) -> Source:
     from .backbone import class_prompt
 
-    images = read_image_set(found, cache)
     labelling, shards = images.labelling, plan_shards(images, backbone.fingerprint)
     labels = {domain: part.tolist() for domain, part in labelling.labels.items()}
     fingerprint = digest([[shard.key for shard in shards], labels, labelling.classes])
     texts = list(map(class_prompt, labelling.classes))
     prompts = digest([backbone.fingerprint, texts]) if backbone.encode_texts else None
     info = labelling.info(found.name, backbone.label, fingerprint, prompts)
+    info = replace(info, skipped=len(images.skipped), code=backbone.recipe.get("own", ""))
 
     def features(device: str) -> DomainSet:
         from .extraction import extract_features

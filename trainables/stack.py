@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.func import functional_call, stack_module_state, vmap
 
-from optdom_core.algorithms import Algorithm, build_algorithm
 from optdom_core.batch import Batch, ClassBounds
+from optdom_core.models import Model, build_head_model
 from optdom_core.noise import Noise, splitmix64
 from optdom_core.protocol import Schedule
 from optdom_core.specs import RunSpec
@@ -24,7 +24,7 @@ class Stack:
     def __init__(
         self, specs: Sequence[RunSpec], schedule: Schedule, *, width: int, classes: int, device: torch.device
     ) -> None:
-        self.models = [build_algorithm(spec, width=width, classes=classes).to(device) for spec in specs]
+        self.models = [build_head_model(spec, width=width, classes=classes).to(device) for spec in specs]
         self._seeds = torch.tensor([spec.stream("noise") for spec in specs], device=device)
         self._steps_taken = torch.zeros((), dtype=torch.int64, device=device)
         self._totals: dict[str, Tensor] = {}
@@ -36,9 +36,13 @@ class Stack:
             self._parameters, self._losses = _batch_models(self.models)
         self.optimiser = StackedAdamW(self._parameters, specs, schedule)
 
+    def begin(self, step: int) -> None:
+        """The host's part of a step, which a CUDA graph cannot hold."""
+        self.optimiser.set_learning_rates(step)
+
     def _single_losses(self, batch: Batch, keys: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        only = Batch(batch.inputs[0], batch.labels[0], batch.domains, batch.bounds)
-        return self.models[0](only, Noise(keys[0]))
+        only = Batch(batch.inputs[0], batch.labels[0], batch.domains, batch.bounds, Noise(keys[0]))
+        return self.models[0](only)
 
     def step(self, batch: Batch) -> None:
         """Inputs and labels have a leading trial dimension; the domain numbers are shared."""
@@ -59,7 +63,7 @@ class Stack:
         return [{name: means[name][trial] for name in means} for trial in range(len(self.models))]
 
 
-def _batch_models(models: list[Algorithm]) -> tuple[list[torch.nn.Parameter], _Losses]:
+def _batch_models(models: list[Model]) -> tuple[list[torch.nn.Parameter], _Losses]:
     """Stack the models' weights, and leave each model a view of its own, so that it follows the training."""
     parameters, buffers = stack_module_state(list(models))
     for trial, model in enumerate(models):
@@ -74,7 +78,7 @@ def _batch_models(models: list[Algorithm]) -> tuple[list[torch.nn.Parameter], _L
         domains: Tensor,
         bounds: ClassBounds | None,
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        return functional_call(models[0], state, (Batch(inputs, labels, domains, bounds), Noise(key)))
+        return functional_call(models[0], state, (Batch(inputs, labels, domains, bounds, Noise(key)),))
 
     def losses(batch: Batch, keys: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         return vmap(one, in_dims=(0, 0, 0, 0, None, None))(

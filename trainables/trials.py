@@ -1,22 +1,16 @@
 """Specs in, records out. This is all that a worker runs, and it needs neither Ray nor MLflow."""
 
 import math
-import platform
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
-import numpy as np
-import torch
-
-from optdom_core import __version__
-from optdom_core.algorithms import Algorithm
-from optdom_core.records import Checkpoint, Record
+from optdom_core.models import Model
+from optdom_core.records import Checkpoint, Record, should_prune
 from optdom_core.rows import row_named
 from optdom_core.shapes import optimiser_settings, stack_shape
 from optdom_core.specs import RunSpec
 
+from .context import Context
 from .devices import Resident, one_thread
 from .evaluation import Evaluator, fit_probes, probes_at_once
 from .training import train
@@ -27,15 +21,20 @@ class _Trial:
     evaluator: Evaluator
     checkpoints: list[Checkpoint] = field(default_factory=list)
     divergence: str | None = None
-    model: Algorithm | None = None
+    pruned: bool = False
+    model: Model | None = None
     losses: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def stopped(self) -> bool:
+        return self.pruned or bool(self.divergence)
 
 
 def run_trials(specs: Sequence[RunSpec], data: Resident, *, cuda_graphs: bool = False) -> list[Record]:
     """Run trials of one shape, as one batched model if there are several. Records keep the specs' order."""
     if len({stack_shape(spec) for spec in specs}) != 1:
         raise ValueError("trials that run together must have one shape")
-    started, cpu_started = time.perf_counter(), time.process_time()
+    context = Context(data.device)
     trials = {spec.id: _Trial(Evaluator(spec, data)) for spec in specs}
     with one_thread():
         if row_named(specs[0].algorithm).trains:
@@ -44,24 +43,11 @@ def run_trials(specs: Sequence[RunSpec], data: Resident, *, cuda_graphs: bool = 
         else:
             _evaluate(list(trials.values()), data, step=0)
 
-    provenance = {
-        "finished": datetime.now(UTC).isoformat(timespec="milliseconds"),
-        "seconds": (time.perf_counter() - started) / len(specs),
-        "cpu_seconds": (time.process_time() - cpu_started) / len(specs),
-        "device": data.device_name,
-        "host": platform.node(),
-        "stack_size": len(specs),
-        "versions": {
-            "optdom": __version__,
-            "python": platform.python_version(),
-            "torch": str(torch.__version__),
-            "numpy": np.__version__,
-        },
-    }
+    provenance = context.provenance(len(specs))
     return [
         Record(
             spec=trial.evaluator.spec,
-            status="diverged" if trial.divergence else "done",
+            status="diverged" if trial.divergence else "pruned" if trial.pruned else "done",
             checkpoints=tuple(trial.checkpoints),
             error=trial.divergence,
             provenance=provenance,
@@ -77,10 +63,12 @@ def _train_and_evaluate(trials: list[_Trial], data: Resident, cuda_graphs: bool)
             trials, stack.models, stack.take_mean_losses(step - previous), strict=True
         ):
             trial.model, trial.losses = model, losses
-            if not trial.divergence and not all(map(math.isfinite, losses.values())):
+            if not trial.stopped and not all(map(math.isfinite, losses.values())):
                 trial.divergence = f"the loss was not finite by step {step}"
-        _evaluate([trial for trial in trials if not trial.divergence], data, step)
-        if all(trial.divergence for trial in trials):
+        _evaluate([trial for trial in trials if not trial.stopped], data, step)
+        for trial in trials:
+            trial.pruned = trial.pruned or should_prune(trial.evaluator.spec, trial.checkpoints)
+        if all(trial.stopped for trial in trials):
             return
         previous = step
 

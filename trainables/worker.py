@@ -3,30 +3,41 @@
 import os
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from optdom_core.domains import DomainSet
+from optdom_core.plugins import Plugin
 from optdom_core.records import Record
 from optdom_core.shapes import stack_shape
 from optdom_core.specs import RunSpec, Value
 
 if TYPE_CHECKING:
+    from .context import Context
     from .devices import Resident
+
+# Each is a module here, with `run(spec, data, context)`.
+_EXPERIMENTS = {"end-to-end": "end_to_end", "scientific": "scientific", "bridge": "bridge", "laion": "laion"}
 
 
 class Worker:
     """Imports torch on its first job, not before, so that Tune sees a new actor start quickly."""
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, plugins: Sequence[Plugin] = ()) -> None:
         self._device = device
+        self._plugins = plugins
         self._limits: dict[tuple[Value, ...], int] = {}
         self._resident: Resident | None = None
 
     def run(self, specs: Sequence[RunSpec], domains: DomainSet) -> list[Record]:
+        from .context import Context
         from .devices import Resident
         from .memory import free_memory, run_in_stacks, stack_limit
         from .trials import run_trials
 
+        if specs[0].experiment != "frozen":
+            return [self.run_alone(spec, domains, Context(self._device)) for spec in specs]
+        self._register_plugins()
         if self._resident is None or self._resident.domains is not domains:
             self._resident = None  # Frees the GPU before the next dataset arrives.
             self._resident = Resident(domains, self._device)
@@ -37,3 +48,14 @@ class Worker:
         records, limit = run_in_stacks(specs, run, self._limits.get(shape, 2**16))
         self._limits[shape] = limit
         return records
+
+    def run_alone(self, spec: RunSpec, data: Any, context: "Context") -> Record:
+        from .devices import one_thread
+
+        self._register_plugins()
+        with one_thread():
+            return import_module(f"{__package__}.{_EXPERIMENTS[spec.experiment]}").run(spec, data, context)
+
+    def _register_plugins(self) -> None:
+        for plugin in self._plugins:
+            plugin.register()

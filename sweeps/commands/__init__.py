@@ -1,0 +1,1 @@
+"""One module for each command. Slow imports wait until a command runs."""

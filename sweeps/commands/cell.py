@@ -1,0 +1,45 @@
+"""Rerun one cell of a table, or explain it."""
+
+from argparse import ArgumentParser, Namespace
+
+from optdom.analysis.cells import default_rules
+from optdom.analysis.explain import explain_cell
+from optdom.analysis.results import group_rows, load_rows, load_trials
+from optdom_core.errors import UserError
+from optdom_core.store import Store
+
+from ..arguments import compute_flags, runs_argument
+from ..cell_address import CellAddress, address_flags
+from ..launch import execution_of
+from ..rerun_cell import own_plugins, rerun_cell
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    runs_argument(parser)
+    address_flags(parser)
+    parser.add_argument("--seed", type=int, help="only this seed")
+    parser.add_argument("--draw", type=int, help="only this draw")
+    parser.add_argument(
+        "--explain", action="store_true", help="show each seed's trial and checkpoint; run nothing"
+    )
+    compute_flags(parser)
+
+
+def run(flags: Namespace) -> None:
+    address = CellAddress.of(flags)
+    if flags.explain:
+        row, target = address.find(load_rows(flags.runs))
+        if not (row.key.is_domainbed and target):
+            raise UserError(f"--explain is for DomainBed's cells, and this is a {row.key.experiment} row")
+        print(explain_cell(row, target, default_rules([row])))
+        return
+    # Read before the lock is taken, which would create a folder that was misspelt.
+    row, target = address.find(group_rows(load_trials(Store(flags.runs, quiet=True))))
+    trials = row.cell_trials(target) if target else row.trials.values()
+    specs = [
+        t.spec for t in trials if flags.seed in (None, t.spec.seed) and flags.draw in (None, t.spec.draw)
+    ]
+    if not specs:
+        raise UserError(f"the cell has no such trial; its seeds are {row.seeds}, and its draws {row.draws}")
+    how = execution_of(flags, own_plugins(specs[0], flags.algorithm, flags.runs))
+    rerun_cell(flags.runs, specs, how, flags.data_dir)

@@ -1,0 +1,38 @@
+"""Extract features from images, and save them as stored features."""
+
+import logging
+import shlex
+from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from pathlib import Path
+
+from optdom.trainables.stored import write_stored
+from optdom_core.errors import UserError
+
+from ..arguments import compute_flags, data_flags
+from ..launch import compute_of, feature_sources
+from ..placement import ray_session
+
+log = logging.getLogger("optdom")
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    data_flags(parser)
+    parser.add_argument("--out", type=Path, required=True, help="gets <dataset>/<domain>.npz")
+    compute_flags(parser, trials=False)
+
+
+def run(flags: Namespace) -> None:
+    compute, sources = compute_of(flags), feature_sources(flags)
+    if stored := next((source for source in sources if not source.needs_ray), None):
+        raise UserError(f"{flags.data_dir}: {stored.info.name} is stored features already")
+    with ray_session(compute) as placement:
+        for source in sources:
+            folder: Path = flags.out / source.info.name
+            write_stored(replace(source.load(placement.device), prompts=source.prompts()), folder)
+            print(folder)
+    log.info(
+        "Sweep on them with: --data-dir %s --backbone %s",
+        shlex.quote(str(flags.out)),
+        sources[0].info.backbone,
+    )

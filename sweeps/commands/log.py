@@ -1,0 +1,32 @@
+"""Bring MLflow up to date with the records."""
+
+import logging
+import shlex
+from argparse import Namespace
+
+from optdom.analysis.results import load_trials
+from optdom.analysis.tracking_process import TrackingProcess
+from optdom_core.errors import UserError
+from optdom_core.store import Store
+
+from ..arguments import runs_argument
+
+log = logging.getLogger("optdom")
+
+add_flags = runs_argument
+
+
+def log_now(store: Store) -> str:
+    """Returns the sweep's page in the UI."""
+    load_trials(store)
+    log.info("Bringing MLflow up to date.")
+    with TrackingProcess(store) as tracking:
+        if page := tracking.finish():
+            return page
+    raise UserError(
+        f"MLflow could not be written to. When it is back: optdom log {shlex.quote(store.location)}"
+    )
+
+
+def run(flags: Namespace) -> None:
+    log_now(Store(flags.runs))

@@ -1,0 +1,26 @@
+"""Count trials by cell and state, and give each failure's cause."""
+
+from argparse import Namespace
+
+from optdom.analysis.results import group_rows, load_trials
+from optdom.analysis.status import status_report
+from optdom_core.store import Store
+
+from ..arguments import runs_argument
+from ..lease import live_heartbeat
+from ..progress_bar import duration
+
+add_flags = runs_argument
+
+
+def run(flags: Namespace) -> None:
+    store = Store(flags.runs)
+    beat, trials = live_heartbeat(store), load_trials(store)
+    print(status_report(store.location, group_rows(trials), set(beat.running if beat else ())))
+    current = {f"{trial.spec.id}.json" for trial in trials}
+    if stale := {name for name in store.folder.names("records") if name.endswith(".json")} - current:
+        print(f"\n{len(stale)} records are stale: their code has been edited since. No table shows them.")
+    if beat:
+        print(f"\nRunning as process {beat.pid} on {beat.host}; time left {duration(beat.seconds_left)}.")
+    elif not all(trial.finished for trial in trials):
+        print("\nNothing is running. The sweep's command, run again, does what is left.")

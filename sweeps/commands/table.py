@@ -1,0 +1,32 @@
+"""Print the tables of an optdom or a DomainBed output folder."""
+
+from argparse import ArgumentParser, Namespace
+
+from optdom.analysis.experiments import FINDINGS, render_rows
+from optdom.analysis.results import load_rows
+from optdom_core.errors import UserError
+
+from ..arguments import FORMATS, SELECTIONS, runs_argument
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    runs_argument(parser)
+    parser.add_argument(
+        "--selection", nargs="+", choices=SELECTIONS, help="default: every rule that the runs allow"
+    )
+    parser.add_argument("--format", choices=FORMATS, default="text")
+    parser.add_argument(
+        "--experiment", nargs="+", choices=("frozen", "end-to-end", *FINDINGS), help="default: all"
+    )
+
+
+def run(flags: Namespace) -> None:
+    rows = load_rows(flags.runs)
+    if flags.experiment and not (rows := [row for row in rows if row.key.experiment in flags.experiment]):
+        raise UserError(f"{flags.runs}: has no {' or '.join(flags.experiment)} trials")
+    rules = list(dict.fromkeys(flags.selection or ()))
+    if "leave-one-out" in rules and not any(row.has_pairs for row in rows):
+        raise UserError(
+            f"{flags.runs}: has no runs that hold out two domains; add them with `sweep --leave-one-out`"
+        )
+    print(render_rows(rows, flags.format, rules), end="")

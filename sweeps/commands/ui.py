@@ -1,0 +1,19 @@
+"""Open the sweep in MLflow's UI, on this machine only."""
+
+from argparse import ArgumentParser, Namespace
+
+from optdom.analysis.tracking_ui import serve
+from optdom_core.store import Store
+
+from ..arguments import runs_argument
+from .log import log_now
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    runs_argument(parser)
+    parser.add_argument("--port", type=int, default=5000)
+
+
+def run(flags: Namespace) -> None:
+    store = Store(flags.runs)
+    serve(store, flags.port, lambda: log_now(store))

@@ -1,0 +1,112 @@
+"""Optuna's search: a study for each cell and seed, whose draws run one after another.
+
+A study is rebuilt from the records for each proposal. So it resumes with no state of its own, and its
+trials are the same under any number of workers. It reads source-validation accuracy and nothing else.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from statistics import median
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import FrozenTrial, TrialState
+
+from optdom_core.protocol_end_to_end import search_space
+from optdom_core.records import Record
+from optdom_core.spaces import Choice, Power
+from optdom_core.specs import RunSpec, Value
+
+# The defaults and then random draws. Optuna's own ten would use up DomainBed's whole budget.
+_BEFORE_TPE = 4
+_BEFORE_PRUNING = 3
+
+
+def _distribution(entry: Choice | Power) -> BaseDistribution:
+    if isinstance(entry, Choice):
+        return CategoricalDistribution(list(entry.values))
+    low, high = (entry.base**exponent for exponent in entry.exponents)
+    if entry.whole:
+        return IntDistribution(int(low), int(high), log=low >= 1)
+    return FloatDistribution(low, high, log=True)
+
+
+def _holds(distribution: BaseDistribution, value: Value) -> bool:
+    """A default can lie outside its range, as a weight decay of 0 does."""
+    if isinstance(distribution, CategoricalDistribution):
+        return value in distribution.choices
+    assert isinstance(distribution, FloatDistribution | IntDistribution)
+    return distribution.low <= float(value) <= distribution.high
+
+
+def _curve(record: Record) -> list[float]:
+    return [point.source_accuracy(record.spec) for point in record.checkpoints]
+
+
+def _as_trial(record: Record, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
+    hparams = record.spec.hparams
+    known = {name: each for name, each in distributions.items() if _holds(each, hparams[name])}
+    return optuna.trial.create_trial(
+        params={name: hparams[name] for name in known},
+        distributions=known,
+        state=TrialState.PRUNED if record.status == "pruned" else TrialState.COMPLETE,
+        value=0.0 if record.status == "diverged" else max(_curve(record)),
+        intermediate_values=dict(enumerate(_curve(record))),
+    )
+
+
+def propose(planned: RunSpec, history: Sequence[Record]) -> RunSpec:
+    """The planned trial with its hyperparameters, given its study's earlier draws."""
+    if not planned.draw:
+        return planned
+    space = search_space(planned.experiment, planned.dataset, planned.backbone, planned.algorithm)
+    distributions = {
+        name: _distribution(entry)
+        for name, entry in space.items()
+        if isinstance(entry, Choice | Power) and name not in planned.settings
+    }
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    sampler = optuna.samplers.TPESampler(n_startup_trials=_BEFORE_TPE, seed=planned.stream("search"))
+    study = optuna.create_study(direction="maximize", sampler=sampler)
+    study.add_trials([_as_trial(record, distributions) for record in history])
+    return replace(
+        planned,
+        hparams=planned.hparams | study.ask(distributions).params,
+        prune_below=_medians(history) if planned.search == "optuna-pruned" else (),
+    )
+
+
+def _medians(history: Sequence[Record]) -> tuple[float, ...]:
+    """Optuna's MedianPruner, as thresholds that a worker can apply alone. No trial is pruned at its end."""
+    curves = [_curve(record) for record in history if record.status == "done"]
+    if len(curves) < _BEFORE_PRUNING:
+        return ()
+    return tuple(map(median, zip(*curves, strict=False)))[:-1]
+
+
+class Studies:
+    """Hands out searched trials in turn. A trial that fails for good holds up the rest of its study."""
+
+    def __init__(self, specs: Sequence[RunSpec], read_record: Callable[[str], Record | None]) -> None:
+        self._read_record = read_record
+        self._waiting: dict[str, list[RunSpec]] = {}
+        for spec in sorted(specs, key=lambda spec: spec.draw):
+            self._waiting.setdefault(replace(spec, draw=0).id, []).append(spec)
+
+    def first(self) -> list[RunSpec]:
+        return [spec for study in self._waiting for spec in self._next(study)]
+
+    def after(self, record: Record) -> list[RunSpec]:
+        """Call it once the record is in the store."""
+        return [] if record.status == "failed" else list(self._next(replace(record.spec, draw=0).id))
+
+    def _next(self, study: str) -> Iterator[RunSpec]:
+        if waiting := self._waiting.get(study):
+            planned = waiting.pop(0)
+            *earlier, own = (self._result(replace(planned, draw=draw)) for draw in range(planned.draw + 1))
+            # A rerun repeats the trial as it was first proposed.
+            yield own.spec if own else propose(planned, list(filter(None, earlier)))
+
+    def _result(self, spec: RunSpec) -> Record | None:
+        record = self._read_record(spec.id)
+        return record if record and record.status != "failed" else None

@@ -1,0 +1,122 @@
+"""A dataset that a whole network trains on: where its images are, and the network's first weights."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from optdom_core.domains import Domains
+from optdom_core.errors import UserError
+from optdom_core.noise import Noise
+from optdom_core.seeding import digest
+
+from .backbone_names import load_backbone
+from .discovery import find_datasets
+from .images import DECODING, ImageSet, read_image_set
+from .sources import Source
+
+
+class ImageEncoder(nn.Module):
+    """From pixels in [0, 1] to pooled features. Batch norm keeps its pretrained statistics."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("mean", torch.tensor(mean).view(3, 1, 1))
+        self.register_buffer("std", torch.tensor(std).view(3, 1, 1))
+
+    def forward(self, pixels: Tensor, noise: Noise | None = None) -> Tensor:
+        return self.network(((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last))
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self.modules():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.eval()
+        return self
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ImageDomains(Domains):
+    """It pickles, so workers need no way to a model hub. They must see the images at the same paths."""
+
+    images: ImageSet
+    pretrained: ImageEncoder
+    cache: Path
+
+    @property
+    def paths(self) -> list[Path]:
+        return [path for paths in self.images.paths.values() for path in paths]
+
+    @property
+    def needed_files(self) -> list[Path]:
+        """A few that every node must see."""
+        return [paths[0] for paths in self.images.paths.values()]
+
+    def encoder(self, size: int) -> tuple[ImageEncoder, int]:
+        """A trainable copy for images of this side, and the width of its features."""
+        encoder = copy.deepcopy(self.pretrained).eval()
+        network: Any = encoder.network
+        try:
+            if hasattr(network, "set_input_size"):
+                network.set_input_size(img_size=(size, size))
+            with torch.no_grad():
+                (_, width) = encoder(torch.zeros(1, 3, size, size)).shape
+        except (AssertionError, RuntimeError, ValueError) as error:
+            raise UserError(f"{self.info.backbone} cannot take images of {size} x {size}: {error}") from None
+        return encoder.requires_grad_().train().to(memory_format=torch.channels_last), width  # type: ignore[call-overload]
+
+
+def open_image_domains(
+    data_dir: Path,
+    names: Sequence[str],
+    *,
+    backbone: str,
+    weights: Path | None,
+    cache: Path,
+    skip_unreadable: bool = False,
+) -> list[Source]:
+    datasets = find_datasets(data_dir, names)
+    if stored := next((found for found in datasets if found.stored), None):
+        raise UserError(f"{data_dir}: {stored.name} is stored features, and training a backbone needs images")
+    if not backbone.startswith("timm:") and backbone != "dino":
+        raise UserError(f"--backbone {backbone}: only timm:NAME and dino can be trained end to end")
+    loaded = load_backbone(backbone, weights)
+    pretrained = ImageEncoder(loaded.model, loaded.recipe["mean"], loaded.recipe["std"])
+    sources = []
+    for found in datasets:
+        images = read_image_set(found, cache, skip_unreadable=skip_unreadable)
+        labels: np.ndarray = images.labelling.pooled()
+        identity = [DECODING, loaded.fingerprint, images.hashes, labels.tolist(), images.labelling.classes]
+        info = images.labelling.info(found.name, loaded.label, digest(identity))
+        info = replace(info, skipped=len(images.skipped))
+        data = ImageDomains(info=info, labels=labels, images=images, pretrained=pretrained, cache=cache)
+        whereabouts = {
+            "kind": "images",
+            "data_dir": str(data_dir.absolute()),
+            "names": list(names),
+            "backbone": backbone,
+            "weights": weights and str(weights.absolute()),
+            "skip_unreadable": skip_unreadable,
+        }
+        sources.append(Source.at(whereabouts, data))
+    return sources
+
+
+def reopen(whereabouts: dict[str, Any], cache: Path) -> list[Source]:
+    return open_image_domains(
+        Path(whereabouts["data_dir"]),
+        whereabouts["names"],
+        backbone=whereabouts["backbone"],
+        weights=whereabouts["weights"] and Path(whereabouts["weights"]),
+        cache=cache,
+        skip_unreadable=whereabouts["skip_unreadable"],
+    )

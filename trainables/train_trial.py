@@ -1,0 +1,103 @@
+"""A long trial as a Ray Train TorchTrainer, which gives it its workers and keeps its checkpoints."""
+
+import pickle
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import ray
+import torch
+from ray import train
+from ray.train.torch import TorchTrainer, get_device
+
+from optdom_core.errors import TrialError, describe_error
+from optdom_core.records import Record
+from optdom_core.specs import RunSpec
+
+from .checkpoints import Training
+from .context import Context
+from .worker import Worker
+
+FORMAT = 1
+_STATE = "state.pt"
+
+
+class _TrainContext(Context):
+    def __init__(self) -> None:
+        super().__init__(get_device())
+        self._earlier = (0.0, 0.0)
+
+    def load(self) -> dict[str, Any] | None:
+        if not (checkpoint := train.get_checkpoint()):
+            return None
+        with checkpoint.as_directory() as folder:
+            if not (saved := read_state(Path(folder, _STATE))):
+                return None
+        self._earlier = saved["elapsed"]
+        return saved["state"]
+
+    def save(self, state: dict[str, Any]) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            if self.rank == 0:
+                torch.save(
+                    {"format": FORMAT, "state": state, "elapsed": self.elapsed()}, Path(folder, _STATE)
+                )
+            train.report({}, checkpoint=None if self.rank else train.Checkpoint.from_directory(folder))
+
+    def elapsed(self) -> tuple[float, float]:
+        seconds, cpu_seconds = super().elapsed()
+        return self._earlier[0] + seconds, self._earlier[1] + cpu_seconds
+
+
+def read_state(path: Path) -> dict[str, Any] | None:
+    """None if it is damaged or of another format: the trial then starts again, and ends the same."""
+    try:
+        # torch's own reader does not check the archive's CRCs.
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():
+                return None
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+    except (OSError, RuntimeError, zipfile.BadZipFile, pickle.UnpicklingError):
+        return None
+    return saved if saved.get("format") == FORMAT else None
+
+
+def _on_each_worker(config: dict[str, Any]) -> dict[str, Any]:
+    torch.backends.cudnn.benchmark = True
+    try:
+        return config["worker"].run_alone(config["spec"], ray.get(config["data"]), _TrainContext()).to_json()
+    except Exception as error:
+        # These come from a partner that was lost, and are no fault of the trial's.
+        if isinstance(error, torch.distributed.DistError) or "Connection" in str(error):
+            raise
+        raise TrialError(describe_error(error)) from None
+
+
+def run_on_ray_train(spec: RunSpec, data: ray.ObjectRef, worker: Worker, training: Training) -> Record:
+    """Starts from the trial's last checkpoint, if it has one. A lost worker raises Ray's own error."""
+    system, root = training.location()
+    trainer = TorchTrainer(
+        _on_each_worker,
+        train_loop_config={"spec": spec, "data": data, "worker": worker},
+        scaling_config=train.ScalingConfig(
+            num_workers=training.workers,
+            use_gpu=training.use_gpu,
+            resources_per_worker={"CPU": 1} | ({"GPU": 1} if training.use_gpu else {}),
+        ),
+        run_config=train.RunConfig(
+            name=spec.id,
+            storage_path=root,
+            storage_filesystem=system,
+            checkpoint_config=train.CheckpointConfig(num_to_keep=1),
+        ),
+    )
+    try:
+        return Record.from_json(trainer.fit().return_value)
+    except train.WorkerGroupError as error:
+        raise next((e for e in error.worker_failures.values() if isinstance(e, TrialError)), error) from None
+    except Exception as error:
+        # A kill can tear Ray's list of checkpoints. Without them, the next try starts again.
+        if "CheckpointManagerInitializationError" in describe_error(error):
+            training.discard(spec.id)
+        raise
