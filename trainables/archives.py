@@ -21,7 +21,7 @@ from optdom_core.errors import UserError
 from optdom_core.files import cache_home
 
 from .file_kinds import is_clutter, stand_in
-from .unpacking import check_limits, file_stamp, recall, remember, unpacked_once
+from .unpacking import census, check_limits, file_stamp, recall, remember, unpacked_once, unpacked_place
 
 # RuntimeError is zipfile's word for a password, or for a compression method that it lacks.
 _DAMAGE = (
@@ -47,10 +47,20 @@ def archive_files(archive: Path) -> dict[str, tuple[str, int]]:
 
 
 def read_member(archive: Path, name: str) -> bytes:
-    holder, _ = archive_files(archive)[name]
+    return _member_bytes(archive, name, file_stamp(archive))
+
+
+@lru_cache(maxsize=8)
+def _member_bytes(archive: Path, name: str, stamp: str) -> bytes:
+    with suppress(OSError):
+        return (unpacked_place(archive, cache_home()) / name).read_bytes()
+    (holder, _), content = archive_files(archive)[name], b""
     with _members(archive) as members:
-        stream = next(member.open() for member in members if member.name == holder)
-        return stream.read() if stream else b""
+        # Of members with one name, the last is the newest.
+        for member in members:
+            if member.name == holder and (stream := member.open()):
+                content = stream.read()
+    return content
 
 
 def unpack_archive(archive: Path, cache: Path) -> Path:
@@ -67,6 +77,8 @@ def unpack_archive(archive: Path, cache: Path) -> Path:
         for name, (holder, _) in files.items():
             if holder != name:
                 shutil.copyfile(folder / holder, folder / name)
+        if census(folder)["files"] != len(files):
+            raise UserError(f"{archive}: has names that differ only in case, which {cache} cannot keep apart")
 
     return unpacked_once(archive, sum(size for _, size in files.values()), fill, cache)
 
@@ -108,13 +120,13 @@ def _follow_links(archive: Path, files: dict[str, tuple[str, int]], links: dict[
         for name, target in list(links.items()):
             if target in files:
                 files[name] = files[links.pop(name)]
-            elif not any(other.startswith(f"{target}/") for other in links):
+            elif target not in links and not any(other.startswith(f"{target}/") for other in links):
                 inside = [file for file in files if file.startswith(f"{target}/")]
                 check_limits(archive, files=len(files) + len(inside))
                 files.update({name + file.removeprefix(target): files[file] for file in inside})
                 if inside:
                     del links[name]
-                elif _leaves(target):
+                elif not any(target.startswith(f"{other}/") for other in links):
                     raise _broken_link(archive, name, target)
     if links:
         raise _broken_link(archive, *next(iter(links.items())))

@@ -3,7 +3,7 @@
 import unicodedata
 from pathlib import Path
 
-IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".ppm", ".pgm")
+IMAGES: tuple[str, ...] = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".ppm", ".pgm")
 # Pillow may lack a decoder for some of these; a refusal by name is better than leaving them out unseen.
 IMAGES += (".jfif", ".jpe", ".gif", ".jp2", ".avif", ".heic", ".heif")
 ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")

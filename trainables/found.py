@@ -55,8 +55,11 @@ def places_in(folder: Path) -> list[Path]:
     folders, files = contents(folder)
     taken = {fold_name(inner.name) for inner in folders}
     archives = [file for file in files if is_archive(file) and fold_name(bare_name(file)) not in taken]
-    outputs = ("plan.json", "demo/plan.json")
-    return [inner for inner in folders if not any(exists(inner / name) for name in outputs)] + archives
+    return [inner for inner in folders if not _is_output(inner)] + archives
+
+
+def _is_output(folder: Path) -> bool:
+    return exists(folder / "plan.json") or (folder.name == "runs" and any(folder.glob("*/plan.json")))
 
 
 def is_dataset(place: Path) -> bool:
@@ -143,7 +146,7 @@ def _look_inside(found: Found) -> tuple[Found, list[tuple[str, Path]]]:
     if len(features := _feature_files(place)) > has_domains:
         return replace(found, stored=True), [(bare_name(file), file) for file in features]
     tables = _tables(place)
-    if tables and not has_domains:
+    if tables and not (has_domains and _repeat_the_folders(tables, found)):
         return replace(found, tables=tuple(tables), problems=tuple(missing_shards(tables))), []
     domains, others = _domain_places(place, found.name)
     if len(domains) < 2 and (listed := [file for file in files if ends_in(file, MANIFESTS)]):
@@ -159,6 +162,12 @@ def _look_inside(found: Found) -> tuple[Found, list[tuple[str, Path]]]:
     problems = [f"{file}: is a link to nothing" for file in files if is_broken_link(file) and not file.suffix]
     found = replace(found, warnings=tuple(warnings), problems=tuple(problems))
     return found, [(bare_name(path) if is_archive(path) else plain_text(path.name), path) for path in domains]
+
+
+def _repeat_the_folders(tables: list[Path], found: Found) -> bool:
+    """Tables that name other domains, as beside train/<class> and test/<class>, are the dataset."""
+    folders = {fold_name(bare_name(place)) for place in places_in(found.folder)}
+    return bool(benchmark_named(found.name)) or set(map(fold_name, _table_domains(tables))) <= folders
 
 
 def _domain_places(folder: Path, name: str) -> tuple[list[Path], list[Path]]:

@@ -13,7 +13,7 @@ from .decoding import DECODING, decode
 from .examples import Example, Listing
 from .file_kinds import IMAGES, PARQUET, ends_in
 from .found import Found, with_domains
-from .inspection import Verdict, inspect_images
+from .inspection import MISSING, Verdict, inspect_images
 from .labelling import Labelling, check_labels, unify_labels, usual_spellings
 from .layouts import files_below, list_domain
 from .manifests import list_manifest
@@ -85,6 +85,11 @@ def survey_images(found: Found, cache: Path) -> Survey:
             rows.append((example, path, verdict))
         if verdict.cut:
             listing.warnings.append(f"{example.shown} is cut short, and is decoded as far as it goes")
+    if found.tables and set(bad.values()) == {MISSING} and not any(readable.values()):
+        raise UserError(
+            f"{found.folder}: none of the {len(bad)} files that it lists exists, such as {min(bad)}. "
+            "A path must be absolute, or start from the folder of the file that lists it."
+        )
     for warning in listing.warnings:
         log.warning("%s", warning)
 
@@ -160,7 +165,3 @@ def _group_rows(found: Found, listing: Listing) -> Found:
             )
     listing.examples = [example for example in kept.values() if example.domain in found.domains]
     return found
-
-
-def _list_images(folder: Path, above: frozenset[Path]) -> list[Path]:
-    return [file.absolute() for _, file in files_below(folder, above) if ends_in(file, IMAGES)]

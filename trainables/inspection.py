@@ -14,6 +14,7 @@ from optdom_core.seeding import bytes_digest
 from .decoding import DECODING, decode_bytes, read_image_file
 from .unpacking import recall, remember
 
+MISSING = "does not exist"
 _FILES_A_TASK = 32
 
 
@@ -36,7 +37,7 @@ def inspect_images(paths: Sequence[Path], root: Path, cache: Path) -> list[Verdi
                 content = read_image_file(path)
                 result = [bytes_digest(content), decode_bytes(content, path.name, small=True)[1]]
         except FileNotFoundError:
-            return Verdict(problem="is a link to nothing" if path.is_symlink() else "does not exist")
+            return Verdict(problem="is a link to nothing" if path.is_symlink() else MISSING)
         except OSError as error:
             return Verdict(problem=error.strerror or str(error))
         good[stamp] = result

@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -13,11 +14,13 @@ from pathlib import Path
 from optdom_core.errors import UserError
 
 from .examples import Example, Listing, cell_problem, choose_columns, matching_columns, order_of
-from .file_kinds import plain_text, stand_in
+from .file_kinds import IMAGES, plain_text, stand_in
 from .tree import contents, read_file
 
 # Titles, comments and Excel's `sep=;` may come before the header.
 _HEADER_WITHIN = 30
+# A quoted cell may run over lines, but not over one that lists an image.
+_SWALLOWED_ROW = re.compile(rf"\n.*({'|'.join(map(re.escape, IMAGES))})\b", re.IGNORECASE)
 # UTF-32's mark begins with UTF-16's, so it comes first.
 _MARKS = {
     (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
@@ -34,12 +37,12 @@ def is_manifest(path: Path) -> bool:
 
 
 def manifest_domains(manifest: Path) -> set[str]:
-    return {domain for _, (_, _, domain) in _rows(manifest, Listing())}
+    return {domain for _, _, domain in _rows(manifest, Listing())}
 
 
 def list_manifest(manifest: Path, listing: Listing) -> None:
     locate = file_finder(manifest.parent)
-    for _, (name, label, domain) in _rows(manifest, listing):
+    for name, label, domain in _rows(manifest, listing):
         path = locate(name)
         listing.examples.append(Example(domain, label, order_of(str(path), label), path, path))
 
@@ -116,7 +119,7 @@ def _cell(text: str) -> str:
     return plain_text(text[2:-1] if text.startswith('="') and text.endswith('"') else text)
 
 
-def _rows(manifest: Path, listing: Listing) -> Iterator[tuple[int, list[str]]]:
+def _rows(manifest: Path, listing: Listing) -> Iterator[list[str]]:
     text = _text(manifest, listing)
     above, delimiter, header = _header(manifest, text)
     columns, width = choose_columns(manifest, header), len(header)
@@ -134,9 +137,11 @@ def _rows(manifest: Path, listing: Listing) -> Iterator[tuple[int, list[str]]]:
                 problem = (
                     f"has {len(row)} cells under {width} headings; quote a cell that holds {delimiter!r}"
                 )
+            if any(_SWALLOWED_ROW.search(cell) and delimiter in cell for cell in row if "\n" in cell):
+                problem = "has a quote that is left open, and takes in the rows after it"
             if problem:
                 listing.problems.append(f"{manifest}, line {line}: {problem}")
             else:
-                yield line, wanted
+                yield wanted
     except csv.Error as error:
         listing.problems.append(f"{manifest}, line {last + 1}: {error}; is a quote left open?")

@@ -62,14 +62,18 @@ def _memo_name(key: str) -> str:
     return f"listings/{digest([_LAYOUT, key])}.json"
 
 
+def unpacked_place(container: Path, cache: Path) -> Path:
+    return cache.absolute() / "unpacked" / digest([_LAYOUT, file_stamp(container)])
+
+
 def unpacked_once(container: Path, size: int, fill: Callable[[Path], None], cache: Path) -> Path:
     """The folder that `fill` writes. It appears whole or not at all, and is made again if it loses files."""
-    folder = cache.absolute() / "unpacked" / digest([_LAYOUT, file_stamp(container)])
+    folder = unpacked_place(container, cache)
     partial = folder.with_suffix(PARTIAL)
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
-            if folder.is_dir() and recall(cache, folder.name) == _census(folder):
+            if folder.is_dir() and recall(cache, folder.name) == census(folder):
                 return folder
             for stale in (folder, partial):
                 shutil.rmtree(stale, ignore_errors=True)
@@ -82,7 +86,7 @@ def unpacked_once(container: Path, size: int, fill: Callable[[Path], None], cach
             try:
                 partial.mkdir()
                 fill(partial)
-                remember(cache, folder.name, _census(partial))
+                remember(cache, folder.name, census(partial))
                 partial.rename(folder)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
@@ -91,6 +95,6 @@ def unpacked_once(container: Path, size: int, fill: Callable[[Path], None], cach
     return folder
 
 
-def _census(folder: Path) -> dict[str, int]:
+def census(folder: Path) -> dict[str, int]:
     sizes = [os.lstat(f"{parent}/{name}").st_size for parent, _, names in os.walk(folder) for name in names]
     return {"files": len(sizes), "bytes": sum(sizes)}

@@ -1,0 +1,81 @@
+"""Check a dataset before sweeping on it, or download a benchmark."""
+
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from optdom_core.errors import UserError
+from optdom_core.files import cache_home
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+
+    def action(name: str, summary: str, names: str, folder: str) -> ArgumentParser:
+        added = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        added.add_argument("names", nargs="*", metavar="DATASET", help=names)
+        added.add_argument("--datasets", nargs="+", default=[], metavar="DATASET", help="the same, as a flag")
+        added.add_argument(
+            "--data-dir",
+            type=Path,
+            default=os.environ.get("OPTDOM_DATA") or None,
+            help=f"{folder}; default: OPTDOM_DATA",
+        )
+        return added
+
+    check = action(
+        "check",
+        "Count examples by domain and class, decode every image, and list every problem.",
+        "names or paths; default: what a sweep would take",
+        "a dataset, or a folder of datasets",
+    )
+    check.add_argument(
+        "--skip-unreadable", action="store_true", help="warn of unreadable files, as such a sweep would"
+    )
+    action(
+        "download",
+        "Download benchmarks from Hugging Face, and verify them.",
+        "PACS, OfficeHome or DomainNet",
+        "gets a folder for each",
+    )
+
+
+def run(flags: Namespace) -> None:
+    (_check if flags.action == "check" else _download)(flags, [*flags.names, *flags.datasets])
+
+
+def _check(flags: Namespace, names: list[str]) -> None:
+    from optdom.analysis.render import one_line, text_grid
+    from optdom.trainables.checking import check_dataset, count_grid
+    from optdom.trainables.discovery import locate_datasets
+
+    problems = []
+    for found in locate_datasets(flags.data_dir, names):
+        labelling, faults = check_dataset(found, cache_home(), flags.skip_unreadable)
+        problems += faults
+        if labelling.classes:
+            grid = [list(map(one_line, row)) for row in count_grid(labelling)]
+            kind = "stored features" if found.stored else "readable images"
+            _show("\n".join([f"{found.name}: {kind} in {found.folder}", *text_grid(grid), ""]))
+    if problems:
+        raise UserError("\n  ".join([f"{len(problems)} problem{'s' * (len(problems) > 1)}:", *problems]))
+    print("No problems.")
+
+
+def _download(flags: Namespace, names: list[str]) -> None:
+    from optdom.trainables.downloads import SOURCES, download, downloadable
+
+    if not names:
+        raise UserError(f"name what to download: {', '.join(SOURCES)}")
+    benchmarks = list(dict.fromkeys(map(downloadable, names)))
+    if flags.data_dir is None:
+        raise UserError("give --data-dir, or set OPTDOM_DATA")
+    for name in benchmarks:
+        _show(str(download(name, flags.data_dir.expanduser())))
+
+
+def _show(text: str) -> None:
+    """A user's names may hold what the terminal's encoding lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
