@@ -35,8 +35,9 @@ def _panels(
     heights = [max(_PANEL_HEIGHT, 1 + _LINE_HEIGHT * lines) for lines in datasets]
     size = _PANEL_WIDTH * rules + _LEGEND_WIDTH, sum(heights) + 0.3
     # A name with dollar signs is not mathematics.
-    style = {"text.parse_math": False, "text.usetex": False, "font.family": font_families(names)}
+    style: Any = {"text.parse_math": False, "text.usetex": False, "font.family": font_families(names)}
     with matplotlib.rc_context(style), warnings.catch_warnings():
+        # Older versions warn that they cannot shape some scripts; the tables have the name as it is.
         warnings.filterwarnings("ignore", "Matplotlib currently does not support")
         figure = Figure(figsize=size, layout="constrained")
         yield figure.subplots(len(datasets), rules, sharey="row", squeeze=False, height_ratios=heights)

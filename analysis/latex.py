@@ -62,9 +62,10 @@ _LONGEST_NAME, _LONGEST_NOTES = 300, 1500
 def _character(character: str) -> str:
     if character in _SPELT or character.isascii():
         return _SPELT.get(character, character)
-    letter, *marks = unicodedata.normalize("NFD", character)
-    if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    parts = unicodedata.normalize("NFD", character)
+    letter, accent = parts[0], parts[1:]
+    if letter.isascii() and letter.isalpha() and accent in _ACCENTS:
+        return f"\\{_ACCENTS[accent]}{{{letter}}}"
     return rf"\optdomchar{{{ord(character):04X}}}{{{character}}}"
 
 

@@ -29,9 +29,9 @@ nav a { margin-right: 1.2em; white-space: nowrap }
 img { display: block; max-width: 100%; margin: 1.5em 0 }
 .scroll { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; border-block: 2px solid #1c1e21 }
-th, td { padding: .25em .7em; text-align: left; vertical-align: top }
+th, td { font-size: .92em; padding: .25em .6em; text-align: left; vertical-align: top }
 th { border-bottom: 1px solid #1c1e21 }
-th span, td span { display: block; width: max-content; max-width: 22em }
+th span, td span { display: block; width: max-content; max-width: 16em }
 tbody tr:nth-child(even) { background: #f4f5f7 }
 p { margin: .4em 0; max-width: 62em }
 .note { color: #50555c; font-size: .88em }

@@ -1,4 +1,5 @@
 import base64
+from dataclasses import replace
 from html.parser import HTMLParser
 from itertools import combinations
 from statistics import fmean
@@ -122,6 +123,15 @@ def test_the_report_holds_everything_and_names_stay_text(tmp_path):
 def test_any_rows_make_a_report(tmp_path, accuracies, plots):
     write_report(accuracy_rows(accuracies), tmp_path)
     assert len(Page(tmp_path / "report.html").plots) == len(list(tmp_path.glob("*.png"))) == plots
+
+
+def test_the_other_experiments_stand_beside_domainbeds(tmp_path):
+    spec = replace(trial("ent", "a", 0, None, experiment="laion").spec, held_out=())
+    write_report(group_rows([Trial(spec, None), trial("cad", "a", 0, None)]), tmp_path)
+    page = Page(tmp_path / "report.html")
+    assert {"Accuracy", "The paper's other experiments", "laion"} <= set(page.texts)
+    assert any(text.startswith("ImageNet and its shifts") for text in page.texts)
+    assert page.plots == [path.read_bytes() for path in tmp_path.glob("*.png")] != []
 
 
 def test_the_command_on_domainbeds_own_folder(shared, tmp_path):
