@@ -29,10 +29,16 @@ class Backbone:
 
     @cached_property
     def fingerprint(self) -> str:
-        state = self.model.state_dict()
-        return digest(
-            [repr(self.recipe), {name: array_digest(value.numpy()) for name, value in state.items()}]
-        )
+        return digest([repr(self.recipe), self._digests])
+
+    @property
+    def weights_fingerprint(self) -> str:
+        """Of the values alone, so that it outlasts a library's renaming of weights or settings."""
+        return digest(sorted(self._digests.values()))
+
+    @cached_property
+    def _digests(self) -> dict[str, str]:
+        return {name: array_digest(value.numpy()) for name, value in self.model.state_dict().items()}
 
     @torch.no_grad()
     def embed_prompts(self, classes: Sequence[str]) -> np.ndarray:

@@ -44,6 +44,12 @@ def _load(name: str, weights: Path | None) -> Backbone:
         if name == "dino":
             return load_timm(name, rest, weights or download(_DINO_URL), interpolation="bicubic")
         return load_timm(name, rest, weights)
+    if library == "tuned":
+        from .backbone_tuned import tuned_backbone
+        from .tuned_file import TunedFile
+
+        tuned = TunedFile.read(Path(rest).expanduser())
+        return tuned_backbone(tuned, load_backbone(tuned.origin.name, weights))
     if library == "hf":
         from .backbone_transformers import load_transformers
 
@@ -51,3 +57,10 @@ def _load(name: str, weights: Path | None) -> Backbone:
     from .backbone_open_clip import load_open_clip
 
     return load_open_clip(name, spelt_out.removeprefix("open_clip:"), weights)
+
+
+def portable_name(name: str) -> str:
+    """The same backbone from any working folder."""
+    library, _, rest = name.rpartition(":")
+    local = library.removeprefix("open_clip:") in ("hf", "local-dir") and Path(rest).is_dir()
+    return f"{library}:{Path(rest).absolute()}" if local else name

@@ -1,0 +1,120 @@
+"""Pairs a second and peak memory of the LAION path, at one size and at ten times it.
+
+    python benchmarks/laion.py [--device cuda] [--parts stream shards batch]
+
+Each line is a process of its own, on one thread, with made-up shards 512 wide and the paper's head with Ent.
+"""
+
+import argparse
+import multiprocessing
+import os
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from optdom.trainables.shard_stream import ShardStream
+from optdom.trainables.shards import Shards, open_shards
+from optdom_core.laion_protocol import draws
+from optdom_core.specs import RunSpec
+
+# For one size and for ten times it: the shards, the pairs in each, and the batch.
+PARTS = {
+    "stream": [(2, 100_000, 16_384), (20, 100_000, 16_384)],
+    "shards": [(2, 1638, 1638), (20, 1638, 1638)],
+    "batch": [(2, 1638, 1638), (2, 16_384, 16_384)],
+}
+
+
+def write_shards(folder: Path, count: int, pairs: int) -> None:
+    """Links to one pair of files, so that twenty shards take the disk space of one."""
+    random = np.random.default_rng(0)
+    for side in ("img_emb", "text_emb"):
+        rows = random.standard_normal((pairs, 512), dtype=np.float32)
+        (folder / side).mkdir()
+        np.save(first := folder / side / f"{side}_0.npy", (rows / 512**0.5).astype(np.float16))
+        for number in range(1, count):
+            os.link(first, folder / side / f"{side}_{number}.npy")
+
+
+def _peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def stream(folder: Path, batch_size: int, device: str) -> tuple[float, int]:
+    batches = ShardStream(open_shards(folder, folder / ".cache"), batch_size=batch_size, seed=0)
+    started = time.process_time()
+    pairs = sum(
+        len(images) for images, _ in batches.batches(range(batches.epoch_steps), slice(0, batch_size))
+    )
+    return pairs / (time.process_time() - started), _peak_bytes()
+
+
+def _spec(shards: Shards, batch_size: int) -> RunSpec:
+    return RunSpec(
+        experiment="laion",
+        dataset="LAION",
+        backbone="synthetic",
+        data=shards.fingerprint,
+        domains=(),
+        algorithm="ent",
+        held_out=(),
+        seed=0,
+        draw=0,
+        hparams=draws("ent", {"batch_size": batch_size})[0],
+    )
+
+
+def train(folder: Path, batch_size: int, device: str) -> tuple[float, int]:
+    import torch
+
+    from optdom.trainables.context import Context
+    from optdom.trainables.devices import one_thread
+    from optdom.trainables.laion_training import tune
+
+    class Timed(Context):
+        """A trial asks for its saved state once its imports and its model are ready."""
+
+        def load(self) -> None:
+            self.ready = self.elapsed()
+
+    shards, context = open_shards(folder, folder / ".cache"), Timed(device)
+    with one_thread():
+        assert not tune(_spec(shards, batch_size), shards, context).diverged
+    clock, cpu = np.subtract(context.elapsed(), context.ready)
+    if device == "cuda":
+        return shards.pairs / clock, torch.cuda.max_memory_allocated()
+    return shards.pairs / cpu, _peak_bytes()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    flags, measured = parser.parse_args(), {}
+    print("part    shards      pairs   batch  pairs/s  peak GB")
+    for part in flags.parts:
+        for size in PARTS[part]:
+            count, pairs, batch_size = size
+            if size not in measured:
+                # A child's peak starts at its parent's, so the shards are not written here either.
+                pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
+                with tempfile.TemporaryDirectory() as folder, pool:
+                    pool.submit(write_shards, Path(folder), count, pairs).result()
+                    work = stream if part == "stream" else train
+                    measured[size] = pool.submit(work, Path(folder), batch_size, flags.device).result()
+            rate, peak = measured[size]
+            print(f"{part:7} {count:6} {count * pairs:10,} {batch_size:7,} {rate:8,.0f} {peak / 1e9:8.2f}")
+        rate_ratio, peak_ratio = np.divide(*(measured[size] for size in reversed(PARTS[part])))
+        print(
+            f"{part}: at ten times the size, {rate_ratio:.2f} x the rate and {peak_ratio:.2f} x the memory",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

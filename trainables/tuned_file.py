@@ -1,0 +1,78 @@
+"""A tuned encoder as a file: safetensors, whose header says which backbone it goes on top of."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from optdom_core.domains import array_digest
+from optdom_core.errors import DamagedFileError, UserError
+from optdom_core.seeding import digest
+from optdom_core.tuning import TunedEncoder
+
+FORMAT = 1
+_KEY = "optdom-tuned-encoder"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """The backbone that made the shards: the name that loads it, its label in tables, and its weights."""
+
+    name: str
+    label: str
+    weights: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TunedFile:
+    encoder: TunedEncoder
+    origin: Origin
+    # base or ent.
+    row: str
+    trial: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.origin.label}+{self.row}"
+
+    @property
+    def fingerprint(self) -> str:
+        return _checksum(self.encoder.state_dict())
+
+    def to_bytes(self) -> bytes:
+        tensors = {name: value.cpu().contiguous() for name, value in self.encoder.state_dict().items()}
+        header = {"format": FORMAT, "origin": vars(self.origin), "row": self.row, "trial": self.trial}
+        return safetensors.torch.save(tensors, {_KEY: json.dumps(header | {"checksum": self.fingerprint})})
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        if not path.is_file():
+            raise UserError(f"{path}: no such file; `optdom laion` writes encoders/ent.safetensors")
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                if _KEY not in (file.metadata() or {}):
+                    raise UserError(f"{path}: is not an encoder that `optdom laion` wrote")
+                header = json.loads(file.metadata()[_KEY])
+            if header["format"] != FORMAT:
+                raise UserError(
+                    f"{path} has format {header['format']}, and this optdom reads {FORMAT}; upgrade optdom"
+                )
+            tensors = safetensors.torch.load_file(path)
+            if header["checksum"] != _checksum(tensors):
+                raise ValueError("its checksum does not match")
+            hidden, width = tensors["blocks.0.layers.0.weight"].shape
+            encoder = TunedEncoder(width, hidden=hidden, entropy=header["row"] == "ent")
+            encoder.load_state_dict(tensors)
+            if (origin := Origin(**header["origin"])).name.startswith("tuned:"):
+                raise ValueError("it names a tuned encoder as its backbone")
+            return cls(encoder=encoder.eval(), origin=origin, row=header["row"], trial=header["trial"])
+        except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
+            raise DamagedFileError(f"{path}: is damaged, or is not safetensors ({error})") from None
+
+
+def _checksum(tensors: dict[str, Tensor]) -> str:
+    return digest({name: array_digest(value.cpu().numpy()) for name, value in tensors.items()})
