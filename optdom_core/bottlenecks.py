@@ -41,6 +41,15 @@ class Bottleneck(nn.Module):
         return 0.0
 
 
+def masked_logsumexp(logits: Tensor, kept: Tensor) -> Tensor:
+    """Over the kept entries of the last dimension, which stays, with length 1."""
+    masked = torch.where(kept, logits, -math.inf)
+    # logsumexp(x) = x_k - log_softmax(x)_k for any k. At the largest entry this is as exact, and the
+    # fused kernel is several times quicker on rows full of -inf.
+    top = masked.argmax(-1, keepdim=True)
+    return masked.gather(-1, top) - masked.log_softmax(-1).gather(-1, top)
+
+
 def _domain_contrast(z: Tensor, domains: Tensor, pairs: Tensor, temperature: float) -> Tensor:
     """The mean over anchors of L(pairs) - L(pairs across domains), where L is logsumexp of z_i.z_j / tau.
 
@@ -52,11 +61,7 @@ def _domain_contrast(z: Tensor, domains: Tensor, pairs: Tensor, temperature: flo
     counts = across.any(-1, keepdim=True)
     # Rows that do not count keep every entry in both terms, which then cancel: all -inf would give NaN.
     kept = torch.stack([pairs, across]) | ~counts
-    masked = torch.where(kept, logits, -math.inf)
-    # logsumexp(x) = x_k - log_softmax(x)_k for any k. At the largest entry this is as exact, and the
-    # fused kernel is several times quicker on rows full of -inf.
-    top = masked.argmax(-1, keepdim=True)
-    everyone, others = masked.gather(-1, top) - masked.log_softmax(-1).gather(-1, top)
+    everyone, others = masked_logsumexp(logits, kept)
     mean = ((everyone - others) * counts).sum() / counts.sum().clamp_min(1)
     return mean * (temperature / _BASE_TEMPERATURE)
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from .augmentations import family_named
-from .bottlenecks import Bottleneck, ConditionalCAD
+from .bottlenecks import Bottleneck, ConditionalCAD, masked_logsumexp
 from .checks import one_for_each_row, paired_rows, positive
 from .errors import UserError
 from .noise import Noise
@@ -38,7 +38,7 @@ def _contrast(z: Tensor, candidates: Tensor, positives: Tensor, temperature: flo
     counts = sizes > 0
     # Rows that do not count keep every entry in both terms, which then cancel: all -inf would give NaN.
     kept = torch.stack([candidates, positives]) | ~counts[:, None]
-    everyone, partners = torch.where(kept, logits, -math.inf).logsumexp(-1)
+    everyone, partners = masked_logsumexp(logits, kept).squeeze(-1)
     losses = everyone - partners + sizes.clamp_min(1).to(z.dtype).log()
     return losses.sum() / counts.sum().clamp_min(1)
 

@@ -1,0 +1,136 @@
+"""Weighted multinomial logistic regression, by a primal-dual interior-point method.
+
+Weights as unequal as 1 and 1e-5 defeat a first-order method: it stalls once the heavy examples are fitted,
+before the light ones have acted. Newton's method stalls too where logits reach the thousands, because the
+loss is then nearly piecewise linear. So each example gets probabilities q and slacks s of its own, and
+Mehrotra's predictor and corrector follow these equations as mu falls to 0, where q is the logits' softmax:
+
+    the sum over examples of weight (q - onehot) x = 0        logits - ln q + s is the same for every class
+    weight q s = mu                                           the sum of q over classes = 1
+
+Tensors are float64 and [classes, n]: sums over a few long rows are far quicker than over many short ones.
+"""
+
+import torch
+from torch import Tensor
+
+_MAX_STEPS = 300
+# float32 inputs hold nothing but rounding in a direction this much weaker than their norm.
+_WEAKEST_DIRECTION = 1e-6
+# Separable examples have no minimiser. A ridge that costs the allowed gap at this norm keeps them finite.
+_FREE_NORM = 1e3
+# The share of the way to q = 0 or s = 0 that a step may go.
+_REACH = 0.99
+_PRODUCTS_BYTES = 2**28
+
+
+def whiten(z: Tensor) -> Tensor:
+    """[n, 1 + rank]: a constant and uncorrelated columns of variance 1, which span what z and a bias span."""
+    z = z.double()
+    centred = z - z.mean(0)
+    variances, directions = torch.linalg.eigh(centred.T @ centred / len(z))
+    kept = variances > _WEAKEST_DIRECTION**2 * z.square().sum(1).mean()
+    return torch.cat([z.new_ones(len(z), 1), centred @ (directions[:, kept] / variances[kept].sqrt())], dim=1)
+
+
+def fit_logits(inputs: Tensor, labels: Tensor, weights: Tensor, *, classes: int, gap: float) -> Tensor:
+    """Logits [n, classes], linear in whitened inputs, that minimise the weighted loss to within `gap`."""
+    solver = _Solver(inputs, labels, weights, classes, ridge=2 * gap / _FREE_NORM**2)
+    for _ in range(_MAX_STEPS):
+        if solver.step() <= gap:
+            return solver.logits.T
+    raise ArithmeticError(f"logistic regression did not converge in {_MAX_STEPS} steps")
+
+
+class _Grams:
+    """X' diag(c) X for many c. Narrow inputs keep their columns' products, which makes it one product."""
+
+    def __init__(self, inputs: Tensor) -> None:
+        self._inputs = inputs
+        self._products: Tensor | None = None
+        count, width = inputs.shape
+        if 4 * count * width**2 <= _PRODUCTS_BYTES:
+            rows, columns = torch.triu_indices(width, width, device=inputs.device)
+            self._places = rows.new_empty(width, width)
+            self._places[rows, columns] = self._places[columns, rows] = torch.arange(len(rows)).to(rows)
+            by_column = inputs.T.contiguous()
+            self._products = by_column[rows].mul_(by_column[columns])
+
+    def __call__(self, scales: Tensor) -> Tensor:
+        if self._products is None:
+            return torch.stack([(self._inputs.T * scale) @ self._inputs for scale in scales])
+        return (self._products @ scales.T).T[:, self._places]
+
+
+class _Solver:
+    """The last class's logit stays at 0, since adding one function to every logit changes nothing."""
+
+    def __init__(self, inputs: Tensor, labels: Tensor, weights: Tensor, classes: int, ridge: float) -> None:
+        self.inputs, self.weights, self.ridge, self.grams = inputs, weights, ridge, _Grams(inputs)
+        self.truth = (torch.arange(classes, device=labels.device)[:, None] == labels).double()
+        self.coefficients = inputs.new_zeros(classes, inputs.shape[1])
+        self.logits = torch.zeros_like(self.truth)
+        self.q = torch.full_like(self.truth, 1 / classes)
+        self.s = (weights.max() / weights).expand_as(self.q)
+
+    def step(self) -> float:
+        """Returns the gap that is left."""
+        q, s = self.q, self.s
+        stiffness, mismatch = q / (1 + s), self.logits - q.log()
+        factor = self._factor_hessian(stiffness)
+
+        def response(push: Tensor) -> Tensor:
+            return stiffness * (push - (stiffness * push).sum(0) / stiffness.sum(0))
+
+        def newton(aim: Tensor | float) -> tuple[Tensor, Tensor, Tensor]:
+            """The changes in the coefficients, q and s that would bring s to `aim` if q stood still."""
+            push = mismatch + aim
+            change = torch.zeros_like(self.coefficients)
+            change[:-1] = -torch.cholesky_solve(self._gradient(response(push)), factor).view(len(q) - 1, -1)
+            d_q = response(push + change @ self.inputs.T)
+            return change, d_q, aim - s - s * d_q / q
+
+        def length(d_q: Tensor, d_s: Tensor) -> float:
+            return _REACH / max(_REACH, -float((d_q / q).min()), -float((d_s / s).min()))
+
+        _, d_q, d_s = newton(0.0)
+        reach, mu = length(d_q, d_s), (self.weights * q * s).mean()
+        predicted = (self.weights * (q + reach * d_q) * (s + reach * d_s)).mean()
+        change, d_q, d_s = newton((mu * (predicted / mu) ** 3 / self.weights - d_q * d_s) / q)
+        reach = length(d_q, d_s)
+        self.coefficients, self.q, self.s = (
+            self.coefficients + reach * change,
+            q + reach * d_q,
+            s + reach * d_s,
+        )
+        self.logits = self.coefficients @ self.inputs.T
+        return self._gap(factor)
+
+    def _gap(self, factor: Tensor) -> float:
+        """The loss less the dual's value at q, and the Newton decrement of what is left of the gradient."""
+        log_p = self.logits.log_softmax(0)
+        divergence = (self.q * (self.q.log() - log_p - 1) + log_p.exp()).sum(0) @ self.weights
+        left = torch.linalg.solve_triangular(factor, self._gradient(0.0), upper=False)
+        return float(divergence + left.square().sum())
+
+    def _gradient(self, d_q: Tensor | float) -> Tensor:
+        pull = self.ridge * (self.coefficients - self.coefficients.mean(0))
+        return ((self.weights * (self.q - self.truth + d_q)) @ self.inputs + pull)[:-1].reshape(-1, 1)
+
+    def _factor_hessian(self, stiffness: Tensor) -> Tensor:
+        """Summed over pairs of classes, so that nothing cancels however close to 1 a probability is."""
+        classes, width = self.coefficients.shape
+        a, b = torch.triu_indices(classes, classes, 1, device=stiffness.device)
+        blocks = self.grams(stiffness[a] * stiffness[b] * (self.weights / stiffness.sum(0)))
+        blocks.diagonal(dim1=1, dim2=2).add_(self.ridge / classes)
+        hessian = blocks.new_zeros(classes, classes, width, width)
+        hessian[a, b] = hessian[b, a] = -blocks
+        hessian.diagonal().copy_(-hessian.sum(1).permute(1, 2, 0))
+        free = hessian[:-1, :-1].transpose(1, 2).reshape((classes - 1) * width, -1)
+        # Rounding can leave a flat direction slightly curved the wrong way.
+        for power in range(-15, 0, 2):
+            free.diagonal().mul_(1 + 10.0**power)
+            factor, failed = torch.linalg.cholesky_ex(free)
+            if not failed:
+                return factor
+        raise ArithmeticError("logistic regression met a Hessian that is not finite")
