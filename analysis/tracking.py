@@ -21,9 +21,9 @@ from optdom_core.specs import RunSpec
 from optdom_core.store import Store
 
 from .cells import Cell, compute_cells, default_rules
-from .experiments import draw_findings, finding_tables
-from .figures import plot_cells
+from .experiments import finding_tables
 from .render import FORMATS, render, render_tables
+from .report import write_report
 from .results import RowKey, RowTrials, group_rows, load_trials
 from .selection import RULES
 from .tables import group_by
@@ -197,9 +197,7 @@ class Tracker:
                     Path(folder, f"findings.{ending}").write_text(
                         render_tables(findings, name), encoding="utf-8"
                     )
-                draw_findings(rows, Path(folder))
-            if cells:
-                plot_cells(cells, Path(folder, "accuracy.png"))
+            write_report(rows, Path(folder))
             Path(folder, _TABLES).write_text(note, encoding="utf-8")
             self._client.log_artifacts(run.id, folder)
         self._client.set_tag(run.id, _NOTE, shortened(note, _TABLES))

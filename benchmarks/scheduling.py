@@ -21,6 +21,7 @@ from multiprocessing import get_context
 import numpy as np
 
 from common import synthetic
+from optdom.sweeps.execution import Execution
 from optdom.sweeps.grid import Sweep
 from optdom.sweeps.placement import Compute
 from optdom.sweeps.run_sweep import run_sweep
@@ -48,9 +49,8 @@ def _sweep(workers: int, trials: int, wait: float) -> dict[str, float]:
     sweep = Sweep(algorithms=("cad",), draws=10, seeds=trials // 40)
     with tempfile.TemporaryDirectory() as out:
         with contextlib.redirect_stdout(io.StringIO()):
-            run_sweep(
-                sweep, [source], out, Compute(device="cpu", workers=workers), mlflow=False, worker=Waiting
-            )
+            how = Execution(compute=Compute(device="cpu", workers=workers), mlflow=False, worker=Waiting)
+            run_sweep(sweep.expand([source.info]), [source], out, how)
         usage = resource.getrusage(resource.RUSAGE_SELF)
         seen = [record.provenance for record in Store(out).records()]
     assert len(seen) == trials

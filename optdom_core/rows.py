@@ -19,6 +19,8 @@ class Row:
     space: Space = field(default_factory=dict)
     compares_domains: bool = False
     needs_prompts: bool = False
+    # Whether its probe is steady.py's.
+    steady: bool = False
     sees_target: bool = False
     end_to_end: bool = True
     # The digest of the user's file that it came from.
@@ -44,6 +46,12 @@ _ADVERSARY: Space = {
 
 ROWS = {
     "probe": Row(summary="a linear probe on the frozen features", trains=False, end_to_end=False),
+    "steady-probe": Row(
+        summary="probe on squashed features, blended with a shrunk discriminant; not in the paper",
+        trains=False,
+        steady=True,
+        end_to_end=False,
+    ),
     "zero-shot": Row(summary="the nearest class prompt", trains=False, needs_prompts=True, end_to_end=False),
     "base": Row(summary="the head trained with cross-entropy alone"),
     "erm": Row(summary="cross-entropy alone: DomainBed's name for base"),

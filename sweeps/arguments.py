@@ -77,7 +77,11 @@ def data_flags(parser: argparse.ArgumentParser, backbones: str = _FROZEN_BACKBON
         help="a dataset (a folder, manifest or archive), or a folder of datasets; default: OPTDOM_DATA",
     )
     data.add_argument(
-        "--datasets", nargs="+", default=[], metavar="NAME", help="default: every benchmark there"
+        "--datasets",
+        nargs="+",
+        default=[],
+        metavar="NAME",
+        help="names or paths; default: every benchmark there",
     )
     data.add_argument("--backbone", help=backbones)
     data.add_argument("--weights", type=Path, help="a local weights file for a timm or open_clip backbone")
@@ -129,8 +133,12 @@ def run_flags(parser: argparse.ArgumentParser, out: str = "runs") -> None:
     compute_flags(parser)
 
 
+def has_no_data(flags: argparse.Namespace) -> bool:
+    return flags.data_dir is None and not getattr(flags, "datasets", None)
+
+
 def out_of(flags: argparse.Namespace) -> str:
-    return flags.out or ("runs/demo" if flags.data_dir is None else flags.default_out)
+    return flags.out or ("runs/demo" if has_no_data(flags) else flags.default_out)
 
 
 def grid_flags(parser: argparse.ArgumentParser, algorithms: tuple[str, ...]) -> None:

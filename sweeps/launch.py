@@ -9,7 +9,7 @@ from optdom_core.files import cache_home
 from optdom_core.plugins import Plugin
 from optdom_core.specs import RunSpec
 
-from .arguments import out_of
+from .arguments import has_no_data, out_of
 from .execution import Execution
 from .placement import Compute, is_job_address, resolve_address
 from .run_sweep import dry_run, run_sweep
@@ -33,7 +33,7 @@ def execution_of(flags: Namespace, plugins: Sequence[Plugin] = ()) -> Execution:
 
 
 def _need_data(flags: Namespace) -> None:
-    if flags.data_dir is None:
+    if has_no_data(flags):
         raise UserError("give --data-dir, or set OPTDOM_DATA")
 
 
@@ -41,7 +41,7 @@ def feature_sources(flags: Namespace) -> list[Source]:
     """Stored features, or images through a frozen backbone."""
     _need_data(flags)
     return open_sources(
-        flags.data_dir.expanduser(),
+        flags.data_dir,
         flags.datasets,
         backbone=flags.backbone,
         weights=flags.weights,
@@ -56,7 +56,7 @@ def image_sources(flags: Namespace, default_backbone: str) -> list[Source]:
     from optdom.trainables.image_domains import open_image_domains
 
     return open_image_domains(
-        flags.data_dir.expanduser(),
+        flags.data_dir,
         flags.datasets,
         backbone=flags.backbone or default_backbone,
         weights=flags.weights,

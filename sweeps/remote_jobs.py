@@ -20,6 +20,7 @@ from optdom_core.errors import SweepFailed, UserError
 from optdom_core.plugins import Plugin, is_plugin
 from optdom_core.store import Store
 
+from .arguments import has_no_data
 from .lease import exclusive
 from .placement import RAY_ENVIRONMENT, is_job_address, patched_environment
 from .shipping import UPLOADED, stage_code
@@ -71,8 +72,8 @@ def _stage_features(flags: Namespace, folder: Path) -> list[str]:
     Returns the flags that find them there.
     """
     try:
-        has_datasets = flags.data_dir and "datasets" in flags
-        datasets = find_datasets(flags.data_dir.expanduser(), flags.datasets) if has_datasets else []
+        has_datasets = "datasets" in flags and not has_no_data(flags)
+        datasets = find_datasets(flags.data_dir, flags.datasets) if has_datasets else []
     except UserError:
         datasets = []
     if not datasets or not all(found.stored for found in datasets):
@@ -85,10 +86,10 @@ def _stage_features(flags: Namespace, folder: Path) -> list[str]:
     }
     if (size := sum(path.stat().st_size for path in files.values())) > _LARGEST_UPLOAD:
         raise UserError(
-            f"{flags.data_dir}: {size / 2**20:.0f} MiB is more than a job can carry. Copy it to the head "
+            f"{flags.data_dir or flags.datasets[0]}: {size / 2**20:.0f} MiB is more than a job can carry. Copy it to the head "
             "with `ray rsync-up`, and give its path there as --data-dir."
         )
-    log.info("Uploading the features in %s with the job.", flags.data_dir)
+    log.info("Uploading the features of %s with the job.", ", ".join(found.name for found in datasets))
     for copy, path in files.items():
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)

@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from optdom_core.errors import UserError
+
 from .file_kinds import stand_in
 
 # Part of the cache's key: raise it when decoding changes.
@@ -98,3 +100,11 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def picture(path: Path) -> Image.Image:
+    """For a file that was checked when its dataset was read."""
+    try:
+        return decode(path)[0]
+    except OSError as error:
+        raise UserError(f"{path}: {error}") from None

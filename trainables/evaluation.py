@@ -1,6 +1,7 @@
 """A checkpoint: embed each example once, fit the probe on the sources, and score every split."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from optdom_core.probes import LinearProbe, ProbeData, fit_logistic_probe, fit_s
 from optdom_core.records import Checkpoint
 from optdom_core.rows import row_named
 from optdom_core.specs import RunSpec
+from optdom_core.steady import fit_steady_probes, squash
 
 from .devices import Resident
 
@@ -38,6 +40,8 @@ class Evaluator:
             low, high = torch.aminmax(z[self.data.domains.rows[name]])
             if not -_LARGEST_USABLE < float(low) <= float(high) < _LARGEST_USABLE:
                 return None
+        if row_named(self.spec.algorithm).steady:
+            z = squash(z)
         return ProbeData(z=z, labels=self.data.labels, train=self._train, validation=self._validation)
 
     def score(self, probe: LinearProbe, z: Tensor, step: int, losses: dict[str, float]) -> Checkpoint:
@@ -58,13 +62,25 @@ def embed(model: Model, features: Tensor) -> Tensor:
 
 def fit_probes(specs: Sequence[RunSpec], trials: Sequence[ProbeData], data: Resident) -> list[LinearProbe]:
     """The probes of trials from one stack."""
-    if row_named(specs[0].algorithm).needs_prompts:
+    row = row_named(specs[0].algorithm)
+    if row.needs_prompts:
         assert data.domains.prompts is not None, "the grid refuses zero-shot without prompts"
         return [zero_shot_probe(data.tensor(data.domains.prompts))] * len(specs)
+    fit_usual = partial(_fit_usual_probes, specs, data.classes)
+    if row.steady:
+        # The SVM's values of C suit rows of about unit length, and Adam's step suits values of about 1.
+        variance = 1 if specs[0].hparams["probe"] == "svm" else data.features.shape[1]
+        return fit_steady_probes(trials, data.classes, fit_usual, variance)
+    return fit_usual(trials)
+
+
+def _fit_usual_probes(
+    specs: Sequence[RunSpec], classes: int, trials: Sequence[ProbeData]
+) -> list[LinearProbe]:
     if specs[0].hparams["probe"] == "svm":
-        return fit_svm_probes(trials, data.classes)
+        return fit_svm_probes(trials, classes)
     return [
-        fit_logistic_probe(trial, data.classes, seed=spec.stream("probe"))
+        fit_logistic_probe(trial, classes, seed=spec.stream("probe"))
         for spec, trial in zip(specs, trials, strict=True)
     ]
 

@@ -61,8 +61,6 @@ def extract_features(
                     break
                 (finished,), _ = ray.wait(list(running))
                 shard, result = running.pop(finished), _result(finished)
-                for path in result.truncated:
-                    log.warning("%s is cut short, and was decoded as far as it goes", path)
                 cache.write(shard, result.features)
                 features[shard.key] = result.features
                 bar.update(len(shard.paths))

@@ -4,7 +4,6 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -12,13 +11,12 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from optdom_core.errors import UserError
 from optdom_core.gathering import sum_over_workers, worker_count, worker_rank
 
 from .augmentation import Augmentation
+from .decoding import picture
 from .feature_cache import FeatureCache, Shard, plan_shards
 from .image_domains import ImageDomains
-from .images import decode
 from .inputs import Request
 
 Item = TypeVar("Item")
@@ -71,7 +69,7 @@ class ImageInputs:
     def batches(self, requests: Iterable[Request], augmentation: Augmentation | None) -> Iterator[Tensor]:
         def load(request: Request) -> tuple[Tensor, np.ndarray]:
             rows, uniforms = request
-            images = (_decode(self._paths[row]) for row in rows)
+            images = (picture(self._paths[row]) for row in rows)
             if augmentation:
                 images = (augmentation.cut(*pair) for pair in zip(images, uniforms, strict=True))
             return self._staged(np.stack([square_pixels(image, self._size) for image in images])), uniforms
@@ -105,17 +103,10 @@ class ImageInputs:
 
     def _shard_pixels(self, shard: Shard) -> Tensor:
         if (pixels := self._cache.read(shard)) is None:
-            pixels = np.stack([square_pixels(_decode(path), self._size) for path in shard.paths])
+            pixels = np.stack([square_pixels(picture(path), self._size) for path in shard.paths])
             self._cache.write(shard, pixels)
         return self._staged(pixels)
 
     def _staged(self, pixels: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(pixels)
         return tensor.pin_memory() if self._device.type == "cuda" else tensor
-
-
-def _decode(path: Path) -> Image.Image:
-    try:
-        return decode(path)[0]
-    except (OSError, SyntaxError, ValueError) as error:
-        raise UserError(f"{path}: {error}") from None

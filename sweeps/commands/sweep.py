@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from optdom.trainables.sources import Source
 from optdom_core.errors import UserError
 
-from ..arguments import data_flags, grid_flags, run_flags
+from ..arguments import data_flags, grid_flags, has_no_data, run_flags
 from ..grid import Sweep
 from ..grid_command import run_grid
 from ..launch import feature_sources
@@ -25,14 +25,14 @@ def add_flags(parser: ArgumentParser) -> None:
 def _demo_sources(flags: Namespace) -> list[Source]:
     from optdom.trainables.digits import rotated_digits
 
-    if given := next((name for name in ("datasets", "backbone", "weights") if getattr(flags, name)), None):
+    if given := next((name for name in ("backbone", "weights") if getattr(flags, name)), None):
         raise UserError(f"--{given} needs data: give --data-dir, or set OPTDOM_DATA")
     log.info("No data was given (--data-dir or OPTDOM_DATA), so this is a small sweep on rotated digits.")
     return [Source.holding(rotated_digits())]
 
 
 def run(flags: Namespace) -> None:
-    if flags.data_dir is None:
+    if has_no_data(flags):
         run_grid(flags, _DEMO, lambda: _demo_sources(flags))
     else:
         run_grid(flags, Sweep(), lambda: feature_sources(flags))

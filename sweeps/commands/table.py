@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from optdom.analysis.experiments import FINDINGS, render_rows
+from optdom.analysis.render import experiment_of
 from optdom.analysis.results import load_rows
 from optdom_core.errors import UserError
 
@@ -22,7 +23,7 @@ def add_flags(parser: ArgumentParser) -> None:
 
 def run(flags: Namespace) -> None:
     rows = load_rows(flags.runs)
-    if flags.experiment and not (rows := [row for row in rows if row.key.experiment in flags.experiment]):
+    if flags.experiment and not (rows := [row for row in rows if experiment_of(row.key) in flags.experiment]):
         raise UserError(f"{flags.runs}: has no {' or '.join(flags.experiment)} trials")
     rules = list(dict.fromkeys(flags.selection or ()))
     if "leave-one-out" in rules and not any(row.has_pairs for row in rows):

@@ -1,0 +1,64 @@
+"""A small image dataset that a tiny timm network can learn, for end-to-end trials."""
+
+import io
+
+import numpy as np
+import timm
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+
+from optdom.sweeps.grid import Sweep
+from optdom.trainables.context import Context
+from optdom.trainables.image_domains import open_image_domains
+
+BACKBONE = "timm:test_resnet"
+SETTINGS = {"batch_size": 5, "checkpoint_steps": 2, "image_size": 16, "resnet_dropout": 0.1, "steps": 6}
+
+
+def write_stripes(folder, target_seed=0):
+    """Stripes that run across or down, with a tint for each domain. The target is `a`."""
+    for number, domain in enumerate("abcd"):
+        random = np.random.default_rng(number if number else 100 + target_seed)
+        for index in range(12):
+            pixels = random.integers(80, size=(20, 20, 3)) + 20 * number * (np.arange(3) == number % 3)
+            pixels[np.arange(20) // 3 % 2 == 0] += 110
+            path = folder / "Stripes" / domain / ("across", "down")[index % 2] / f"{index}.png"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray((pixels.swapaxes(0, 1) if index % 2 else pixels).astype(np.uint8)).save(path)
+    torch.manual_seed(0)
+    model = timm.create_model("test_resnet", zero_init_last=False)
+    save_file(model.state_dict(), folder / "weights.safetensors")
+    return folder
+
+
+def open_stripes(folder):
+    options = {"backbone": BACKBONE, "weights": folder / "weights.safetensors", "cache": folder / ".cache"}
+    return open_image_domains(folder / "Stripes", [], **options)[0].load("cpu")
+
+
+def stripe_spec(data, algorithm, **settings):
+    sweep = Sweep(
+        experiment="end-to-end",
+        algorithms=(algorithm,),
+        draws=1,
+        seeds=1,
+        targets=("a",),
+        settings=SETTINGS | settings,
+    )
+    return sweep.expand([data.info])[0]
+
+
+class Remembering(Context):
+    """Keeps every saved state, through the same serialisation as a checkpoint."""
+
+    def __init__(self, start=None):
+        super().__init__()
+        self.start, self.saved = start, []
+
+    def load(self):
+        return self.start
+
+    def save(self, state):
+        torch.save(state, buffer := io.BytesIO())
+        self.saved.append(torch.load(io.BytesIO(buffer.getvalue()), weights_only=True))
