@@ -1,0 +1,41 @@
+"""Repeat the scientific setting with held-out examples and an SVM: the paper's Table 3.
+
+    python sweeps/bridge.py --data-dir DATA --datasets PACS VLCS --out RUNS
+
+Cost: 255 trials a dataset, each 50 epochs of a ResNet-50; it needs GPUs. On stored features it trains a head.
+The paper finds, on PACS: CE-Base 95.9, CE-CAD 96.7, with the target left out 82.6, SimCLR-CAD 61.7.
+`--preset reduced` is a short run with a narrow representation; docs/findings.md has its results.
+"""
+
+import sys
+
+from optdom.sweeps.ablation_grid import AblationGrid, Preset
+from optdom.sweeps.cli import main
+from optdom_core.ablations import BRIDGE_ROWS
+
+GRID = AblationGrid(
+    experiment="bridge",
+    rows=tuple(BRIDGE_ROWS),
+    hparams={"batch_size": 28, "epochs": 50, "checkpoint_epochs": 1, "weight_decay": 1e-5},
+    presets={
+        "paper": Preset(backbone="timm:resnet50.tv_in1k", lambdas=(1e-3, 1e-2, 1e-1, 1.0, 1e1)),
+        "reduced": Preset(
+            backbone="timm:resnet18.a1_in1k",
+            lambdas=(1e-2, 1e-1),
+            seeds=1,
+            on_features={"z_width": 48, "mlp_width": 128, "lr": 3e-3, "epochs": 8, "checkpoint_epochs": 2},
+            on_images={
+                "per_class": 16,
+                "image_size": 32,
+                "batch_size": 16,
+                "lr": 3e-4,
+                "epochs": 10,
+                "checkpoint_epochs": 2,
+            },
+        ),
+    },
+)
+add_flags, run = GRID.add_flags, GRID.run
+
+if __name__ == "__main__":
+    sys.exit(main(["bridge", *sys.argv[1:]]))

@@ -1,0 +1,57 @@
+"""Test the theory with the worst-case probe on a whole population: the paper's Figures 3, 4 and 5.
+
+    python sweeps/scientific.py --data-dir DATA --datasets PACS --out RUNS
+
+Cost: 465 trials, each 300 epochs of a ResNet-18; it needs GPUs. On stored features it trains a head.
+The paper finds a target log-likelihood of -5.1 with cross-entropy alone, -0.4 with Ent and -0.7 with CAD.
+`--preset reduced` takes a part of each domain and a narrow representation; docs/findings.md has its results.
+"""
+
+import sys
+
+from optdom.sweeps.ablation_grid import AblationGrid, Preset
+from optdom.sweeps.cli import main
+from optdom_core.ablations import FAMILY_ROWS, SCIENTIFIC_ROWS
+
+GRID = AblationGrid(
+    experiment="scientific",
+    rows=SCIENTIFIC_ROWS,
+    hparams={
+        "batch_size": 48,
+        "epochs": 300,
+        "checkpoint_epochs": 10,
+        "weight_decay": 0.0,
+        "sample_weight": 1e-5,
+        "weight_points": 11,
+    },
+    presets={
+        "paper": Preset(backbone="timm:resnet18.tv_in1k", lambdas=(1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3, 1e4)),
+        "reduced": Preset(
+            backbone="timm:resnet18.a1_in1k",
+            lambdas=(1e-2, 1e-1, 1.0, 1e2),
+            lambdas_of=dict.fromkeys((*FAMILY_ROWS, "target-left-out"), (1e-1,)),
+            seeds=1,
+            on_features={
+                "per_class": 70,
+                "z_width": 48,
+                "mlp_width": 128,
+                "lr": 3e-3,
+                "epochs": 50,
+                "weight_points": 5,
+            },
+            on_images={
+                "per_class": 16,
+                "z_width": 12,
+                "image_size": 32,
+                "batch_size": 16,
+                "lr": 3e-4,
+                "epochs": 20,
+                "weight_points": 5,
+            },
+        ),
+    },
+)
+add_flags, run = GRID.add_flags, GRID.run
+
+if __name__ == "__main__":
+    sys.exit(main(["scientific", *sys.argv[1:]]))
