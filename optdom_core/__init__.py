@@ -1,3 +1,26 @@
-"""Specs, records and the store; losses, networks and probes. Imports neither Ray nor MLflow."""
+"""Specs, records and the store; losses, networks and probes. Imports neither Ray nor MLflow.
+
+The names in `__all__` are public. Each is imported when it is first used, so that a table needs no torch.
+"""
+
+from importlib import import_module
+from typing import Any
 
 __version__ = "0.1.0"
+
+_PUBLIC = {
+    "algorithms": ("Algorithm", "Task"),
+    "batch": ("Batch",),
+    "bottlenecks": ("Bottleneck", "CAD", "ConditionalCAD", "MutualInformation"),
+    "entropy": ("Entropy",),
+    "errors": ("SweepFailed", "UserError"),
+    "spaces": ("Choice", "Power"),
+}
+_MODULES = {name: module for module, names in _PUBLIC.items() for name in names}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_MODULES[name]}", __name__), name)

@@ -6,7 +6,8 @@ import shlex
 import signal
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from tqdm import tqdm
 
@@ -23,6 +24,18 @@ class _AboveTheBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+@contextmanager
+def messages_shown() -> Iterator[None]:
+    before = log.handlers, log.propagate, log.level
+    log.handlers, log.propagate = [_AboveTheBar()], False
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.handlers, log.propagate = before[:2]
+        log.setLevel(before[2])
 
 
 def parse(words: list[str], worker: type[Worker] = Worker) -> Namespace:
@@ -48,6 +61,7 @@ def run_command(flags: Namespace) -> None:
     flags.run(flags)
 
 
+@messages_shown()
 def main(arguments: Sequence[str] | None = None, *, worker: type[Worker] = Worker) -> int:
     """Exits with 1 if trials failed, 2 for a mistake of the user's, and 130 when stopped.
 
@@ -55,8 +69,6 @@ def main(arguments: Sequence[str] | None = None, *, worker: type[Worker] = Worke
     """
     arguments = list(sys.argv[1:] if arguments is None else arguments)
 
-    log.handlers, log.propagate = [_AboveTheBar()], False
-    log.setLevel(logging.INFO)
     # Slurm and `ray job stop` send SIGTERM, and a script's background command starts with SIGINT ignored.
     previous = {
         stop: signal.signal(stop, signal.default_int_handler) for stop in (signal.SIGINT, signal.SIGTERM)

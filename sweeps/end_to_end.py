@@ -4,7 +4,7 @@
 
 Cost: 200 trials a row on PACS, each 5,001 steps of a ResNet-50 on about 100 images; it needs GPUs.
 The paper finds, on PACS under oracle selection: ERM 86.7, CORAL 87.1, CAD 87.3.
-`--preset reduced` is a ResNet-18 at 64 pixels for 150 steps, which a laptop finishes.
+`--preset reduced` is a ResNet-18 at 64 pixels for 120 steps, which a laptop finishes.
 """
 
 import sys
@@ -18,7 +18,8 @@ from optdom.sweeps.launch import image_sources
 from optdom_core.protocol_end_to_end import DEFAULT_BACKBONE
 
 ALGORITHMS = ("erm", "irm", "groupdro", "mixup", "coral", "mmd", "dann", "cdann", "vrex", "cad")
-_REDUCED = {"batch_size": 16, "image_size": 64, "steps": 150}
+# So few steps need the top of the learning rate's range.
+_REDUCED = {"batch_size": 16, "image_size": 64, "steps": 120} | dict.fromkeys(("lr", "lr_g", "lr_d"), 3e-4)
 # The default backbone, and the grid.
 PRESETS = {
     "paper": (DEFAULT_BACKBONE, Sweep(experiment="end-to-end", algorithms=ALGORITHMS)),

@@ -25,6 +25,8 @@ log = logging.getLogger("optdom")
 _BOOTSTRAP_CONFIG = "ray_bootstrap_config.yaml"
 # Under `uv run`, Ray would otherwise upload the working folder and install it again for each worker.
 RAY_ENVIRONMENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+# One for the process: Ray keeps the first token that it reads.
+_TOKEN = secrets.token_hex(32)
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
@@ -87,7 +89,7 @@ def patched_environment(values: dict[str, str]) -> Iterator[None]:
 def ray_session(compute: Compute) -> Iterator[Placement]:
     on_cluster = compute.address != "local"
     # Ray reads these as it is imported. A private Ray listens on loopback only, and has a token of its own.
-    private = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    private = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": _TOKEN}
     environment = RAY_ENVIRONMENT | ({} if on_cluster else private)
     # Ray's socket paths must stay under about 100 characters, which a long TMPDIR would break.
     parent = "/tmp" if len(tempfile.gettempdir()) > 20 and os.name == "posix" else None
@@ -98,6 +100,8 @@ def ray_session(compute: Compute) -> Iterator[Placement]:
     ):
         import ray
 
+        if ray.is_initialized():
+            raise UserError("this process has joined a Ray already; call ray.shutdown(), and give `address`")
         warnings.filterwarnings("ignore", module="ray")
         on_terminate = signal.getsignal(signal.SIGTERM)
         before = set(psutil.Process().children(recursive=True))

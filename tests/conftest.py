@@ -1,4 +1,3 @@
-import logging
 import os
 from pathlib import Path
 
@@ -7,6 +6,7 @@ import torch
 
 from helpers import toy_data, toy_reference
 from optdom.trainables.stored import write_stored
+from without_ray import replace_ray
 
 os.environ.update(HF_HUB_OFFLINE="1", MLFLOW_DISABLE_TELEMETRY="true", RAY_USAGE_STATS_ENABLED="0")
 # On problems this small, more threads only wait for one another.
@@ -19,14 +19,6 @@ for name in ("OPTDOM_DATA", "RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["OPTDOM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
-
-
-@pytest.fixture(autouse=True)
-def plain_logging():
-    """The command line takes over the logger; give it back, so that caplog hears it."""
-    yield
-    logger = logging.getLogger("optdom")
-    logger.handlers, logger.propagate = [], True
 
 
 @pytest.fixture(scope="session")
@@ -47,3 +39,8 @@ def toy_folder(tmp_path_factory):
 def reference(toy_folder, tmp_path_factory):
     """The toy sweep's output folder, from one process with no Ray: the undisturbed run."""
     return toy_reference(toy_folder, tmp_path_factory.mktemp("reference"))
+
+
+@pytest.fixture
+def without_ray(monkeypatch):
+    replace_ray(monkeypatch)

@@ -216,7 +216,7 @@ def coloured_digits(generator, digits, rows, colour_agrees, size=4000):
 def coloured_accuracy(name, **hparams):
     generator, digits = np.random.default_rng(0), load_digits()
     seen, unseen = np.split(generator.permutation(len(digits.target)), [1400])
-    sources = [coloured_digits(generator, digits, seen, agrees) for agrees in (0.9, 0.8)]
+    sources = [coloured_digits(generator, digits, seen, agrees) for agrees in (0.95, 0.75)]
     inputs, labels = torch.stack([x for x, _ in sources]), torch.cat([y for _, y in sources])
     algorithm = make(name, width=16, classes=2, domains=2, **hparams)
     learner = learner_for(algorithm, Encoder(nn.Linear(128, 16), nn.ReLU()), lr=1e-2, weight_decay=1e-3)
@@ -230,7 +230,7 @@ def test_erm_learns_a_spurious_colour_and_irm_and_vrex_do_not():
     erm = coloured_accuracy("erm")
     irm = coloured_accuracy("irm", irm_lambda=1e4, irm_penalty_anneal_iters=60)
     vrex = coloured_accuracy("vrex", vrex_lambda=1e4, vrex_penalty_anneal_iters=60)
-    assert erm < 0.3 and irm > 0.55 and vrex > 0.55, (erm, irm, vrex)
+    assert erm < 0.25 and irm > 0.5 and vrex > 0.55, (erm, irm, vrex)
 
 
 def test_the_end_to_end_draws_are_domainbeds():

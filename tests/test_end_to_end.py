@@ -130,7 +130,9 @@ def test_mixed_precision_follows_full_precision(data, half):
     for kind in (None, half):
         course, learner, inputs = end_to_end.prepare(spec, data, CPU)
         learner = Learner(learner.model, lambda player, _: torch.optim.SGD(player, 0), seed=0, half=kind)
-        learner.step(next(batches(spec, course, inputs)))
+        # float16 overflows at first, and those steps are skipped until the loss's scale has fallen.
+        for batch in [next(batches(spec, course, inputs))] * (12 if kind == torch.float16 else 1):
+            learner.step(batch)
         results.append(torch.cat([parameter.grad.flatten() for parameter in learner.model.parameters()]))
     assert 0 < (results[0] - results[1]).norm() < 0.3 * results[0].norm()
 

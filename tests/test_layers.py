@@ -20,7 +20,7 @@ FORBIDDEN = {
 def test_imports_go_one_way(folder):
     imports = [
         (path.name, name)
-        for path in (ROOT / folder).glob("*.py")
+        for path in (ROOT / folder).rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Import | ast.ImportFrom)
         for name in (
@@ -35,7 +35,7 @@ def test_imports_go_one_way(folder):
 
 def test_the_training_loop_loads_on_a_bare_gpu_machine():
     heavy = "{'ray', 'mlflow', 'compressai', 'open_clip'}"
-    code = "import sys, optdom.trainables.trials, optdom.trainables.encoding, optdom.sweeps.grid;"
+    code = "import sys, optdom.trainables.trials, optdom.trainables.end_to_end, optdom.sweeps.grid;"
     code += f"print({heavy} & set(sys.modules))"
     assert (
         subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout

@@ -1,0 +1,113 @@
+"""End-to-end trials on Ray Train, and Optuna through Tune, as a user runs them."""
+
+import shutil
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from helpers import SMALL, finish, start, wait_for
+from optdom.sweeps.cli import main
+from optdom.trainables.train_trial import read_state
+from optdom_core.store import Store
+from tiny_images import BACKBONE, SETTINGS, write_stripes
+
+ONE_TRIAL = ["--hparams", 1, "--seeds", 1, "--targets", "a", "--address", "local", "--no-mlflow"]
+
+
+def command(folder, algorithm, **settings):
+    data = [
+        "--data-dir",
+        folder / "Stripes",
+        "--backbone",
+        BACKBONE,
+        "--weights",
+        folder / "weights.safetensors",
+    ]
+    fixed = [f"{name}={value}" for name, value in (SETTINGS | settings).items()]
+    return list(map(str, ["end-to-end", *data, "--algorithms", algorithm, *ONE_TRIAL, "--set", *fixed]))
+
+
+@pytest.mark.ray
+def test_a_trial_whose_worker_is_killed_resumes_and_ends_as_an_undisturbed_one(tmp_path, request):
+    words, out = (
+        command(write_stripes(tmp_path), "groupdro", steps=61, checkpoint_steps=20),
+        tmp_path / "runs",
+    )
+    process = start(*words, "--out", out)
+    # The list names a checkpoint once it is whole.
+    lists = out.glob
+    wait_for(
+        lambda: any("checkpoint_20" in path.read_text() for path in lists("checkpoints/*/*snapshot.json")),
+        "a checkpoint",
+    )
+    (state, *_) = out.glob("checkpoints/*/*/state.pt")
+    damaged = bytearray(state.read_bytes())
+    (worker,) = (
+        p for p in psutil.Process(process.pid).children(recursive=True) if "RayTrainWorker" in p.cmdline()[0]
+    )
+    worker.kill()
+    finish(process)
+    (record,) = Store(out).records()
+    assert record.provenance["resumed_at"] > 0 and list(out.glob("checkpoints/*")) == []
+
+    request.getfixturevalue("without_ray")
+    assert main([*words, "--out", str(tmp_path / "undisturbed")]) == 0
+    assert [each.outcome for each in Store(tmp_path / "undisturbed").records()] == [record.outcome]
+
+    (tmp_path / "state.pt").write_bytes(damaged)
+    assert read_state(tmp_path / "state.pt")
+    damaged[len(damaged) // 2] ^= 1
+    (tmp_path / "state.pt").write_bytes(damaged)
+    assert read_state(tmp_path / "state.pt") is None
+
+
+def test_one_table_holds_both_kinds_of_row_and_a_cell_finds_its_images(capsys, tmp_path, without_ray):
+    folder, out = write_stripes(tmp_path / "data"), str(tmp_path / "runs")
+    (folder / "Stripes/b/down/page.jpg").write_text("<html>")
+    words = [*command(folder, "erm"), "--out", out, "--skip-unreadable"]
+    assert main(words) == 0
+    assert main(["sweep", *words[1 : words.index("--set")], "--out", out, "--skip-unreadable"]) == 0
+    labels = [line.split("  ")[0] for line in capsys.readouterr().out.splitlines() if line.startswith("erm")]
+    assert labels[-2].startswith("erm (end to end, batch_size=5 ") and labels[-1] == "erm"
+    assert [record.provenance["skipped_files"] for record in Store(out).records()] == [1, 1]
+
+    cell = ["cell", out, "--algorithm", "erm", "--target", "a", "--experiment", "end-to-end", "--no-mlflow"]
+    moved = shutil.move(folder / "Stripes", tmp_path / "Stripes")
+    assert main(cell) == 2 and "give its place as --data-dir" in capsys.readouterr().err
+    assert main([*cell, "--data-dir", str(moved)]) == 0 and "repeated exactly" in capsys.readouterr().out
+    (moved / "a/down/1.png").unlink()
+    assert main([*cell, "--data-dir", str(moved)]) == 2 and "not those that" in capsys.readouterr().err
+
+
+@pytest.mark.ray
+def test_a_search_through_tune_extends_from_python_to_what_one_process_finds(tmp_path, toy_folder, request):
+    """Two sweeps in one process, so Ray starts twice; the algorithm's file reaches the workers as text."""
+    (tmp_path / "mine.py").write_text("import optdom_core\nclass Mine(optdom_core.Algorithm): pass\n")
+    options = {
+        "data_dir": str(toy_folder),
+        "algorithms": f"{tmp_path}/mine.py:Mine",
+        "seeds": 2,
+        "targets": "a",
+    }
+    options |= {
+        "search": "optuna",
+        "prune": True,
+        "set": SMALL,
+        "no_mlflow": True,
+        "address": "local",
+        "workers": 1,
+    }
+    code = f"from optdom.sweeps import sweep\nfor n in (2, 7): sweep(out='runs', hparams=n, **{options})"
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and "14 trials: 4 done" in done.stderr, done.stderr
+
+    from optdom.sweeps import sweep
+
+    request.getfixturevalue("without_ray")
+    sweep(out=tmp_path / "alone", hparams=7, **options)
+    ours, truth = (
+        [(r.spec, r.outcome) for r in Store(tmp_path / name).records()] for name in ("runs", "alone")
+    )
+    assert ours == truth and any(spec.prune_below for spec, _ in ours)

@@ -1,0 +1,32 @@
+"""A stand-in for Ray that runs a sweep's queue in this process, for tests of everything around it."""
+
+from contextlib import nullcontext
+
+import numpy as np
+
+from optdom.sweeps.placement import Placement
+from optdom.trainables.context import Context
+from optdom.trainables.encoding import encode_images
+
+
+def _run_jobs(queue, datasets, placement, *, worker, training, progress, save):
+    while job := queue.take():
+        data = datasets[job[0].data]
+        records = [worker.run_alone(job[0], data, Context())] if training else worker.run(job, data)
+        queue.succeeded()
+        for record in records:
+            save(record)
+
+
+def _extract_features(name, shards, backbone, cache, device):
+    return np.concatenate([encode_images(backbone, shard.paths, device).features for shard in shards])
+
+
+def replace_ray(monkeypatch):
+    placement = Placement(on_cluster=False, device="cpu", workers=1, most_workers=None)
+    for module in ("run_sweep", "rerun_cell"):
+        monkeypatch.setattr(f"optdom.sweeps.{module}.ray_session", lambda compute: nullcontext(placement))
+    monkeypatch.setattr("ray.put", lambda data: data)
+    monkeypatch.setattr("optdom.trainables.visibility.check_nodes", lambda *arguments: None)
+    monkeypatch.setattr("optdom.sweeps.launcher.run_jobs", _run_jobs)
+    monkeypatch.setattr("optdom.trainables.extraction.extract_features", _extract_features)
