@@ -53,11 +53,12 @@ rsync_filter: [.gitignore]
 setup_commands:
   - bash ~/optdom/cluster/install.sh
 head_setup_commands:
-  - mkdir -p ~/data ~/runs
+  - mkdir -p ~/data ~/runs ~/checkpoints
+  - echo 'export OPTDOM_CHECKPOINTS=$HOME/checkpoints' >> ~/optdom-env/profile
   - echo 'export MLFLOW_TRACKING_URI=http://127.0.0.1:5000' >> ~/optdom-env/profile
-  # Workers need the images only while features are extracted. The security group keeps NFS inside the cluster.
+  # Workers read the images, and write end-to-end checkpoints. The security group keeps NFS inside the cluster.
   - sudo apt-get -o DPkg::Lock::Timeout=600 update -q && sudo apt-get -o DPkg::Lock::Timeout=600 install -qy nfs-kernel-server
-  - echo "$HOME/data *(ro,no_subtree_check)" | sudo tee /etc/exports && sudo exportfs -ra
+  - printf '%s\n' "$HOME/data *(ro,no_subtree_check)" "$HOME/checkpoints *(rw,no_subtree_check)" | sudo tee /etc/exports && sudo exportfs -ra
 worker_setup_commands:
   - sudo apt-get -o DPkg::Lock::Timeout=600 update -q && sudo apt-get -o DPkg::Lock::Timeout=600 install -qy nfs-common
 
@@ -68,4 +69,5 @@ head_start_ray_commands:
 worker_start_ray_commands:
   - ray stop
   - mkdir -p ~/data && (mountpoint -q ~/data || sudo mount -t nfs -o ro "$RAY_HEAD_IP:$HOME/data" ~/data)
-  - ulimit -n "$(ulimit -Hn)"; ray start --address="$RAY_HEAD_IP:6379"
+  # Ray Train must see another node's new file at once, so a failed look-up is not cached.
+  - mkdir -p ~/checkpoints && (mountpoint -q ~/checkpoints || sudo mount -t nfs -o lookupcache=positive "$RAY_HEAD_IP:$HOME/checkpoints" ~/checkpoints)  - ulimit -n "$(ulimit -Hn)"; ray start --address="$RAY_HEAD_IP:6379"

@@ -44,4 +44,6 @@ ray.init(logging_level="ERROR")
 while sum(node["Alive"] for node in ray.nodes()) < int(os.environ["SLURM_JOB_NUM_NODES"]):
     time.sleep(1)
 WAIT
-optdom sweep "$@"
+# The first word may name another experiment, such as end-to-end.
+case ${1:--} in -*) set -- sweep "$@" ;; esac
+optdom "$@"

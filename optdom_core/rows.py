@@ -19,8 +19,8 @@ class Row:
     space: Space = field(default_factory=dict)
     compares_domains: bool = False
     needs_prompts: bool = False
-    # Whether its probe is steady.py's.
-    steady: bool = False
+    # If its probe is steady.py's: how that rescales each example.
+    steady: Literal["squash", "unit"] | None = None
     sees_target: bool = False
     end_to_end: bool = True
     # The digest of the user's file that it came from.
@@ -49,10 +49,18 @@ ROWS = {
     "steady-probe": Row(
         summary="probe on squashed features, blended with a shrunk discriminant; not in the paper",
         trains=False,
-        steady=True,
+        steady="squash",
         end_to_end=False,
     ),
     "zero-shot": Row(summary="the nearest class prompt", trains=False, needs_prompts=True, end_to_end=False),
+    "steady-zero-shot": Row(
+        summary="steady-probe's classifiers, blended with zero-shot; not in the paper",
+        trains=False,
+        needs_prompts=True,
+        # Squashing would alter the cosines with the prompts.
+        steady="unit",
+        end_to_end=False,
+    ),
     "base": Row(summary="the head trained with cross-entropy alone"),
     "erm": Row(summary="cross-entropy alone: DomainBed's name for base"),
     "irm": Row(

@@ -110,9 +110,10 @@ def compute_flags(parser: argparse.ArgumentParser, *, trials: bool = True) -> No
         )
         compute.add_argument(
             "--checkpoint-dir",
+            default=os.environ.get("OPTDOM_CHECKPOINTS"),
             metavar="FOLDER",
             help="where such trials keep their state: a folder or URI that every node can write to. "
-            "Default: checkpoints/ in the output folder",
+            "Default: OPTDOM_CHECKPOINTS, or else checkpoints/ in the output folder",
         )
         compute.add_argument(
             "--no-mlflow", action="store_true", help="do not log; `optdom log` can do it later"

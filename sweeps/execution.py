@@ -107,7 +107,7 @@ def _in_turn(
 
 
 def _training(compute: Compute, placement: Placement, store: Store, files: Sequence[Path]) -> "Training":
-    from optdom.trainables.checkpoints import Training
+    from optdom.trainables.checkpoints import SHARE_IT, Training
     from optdom.trainables.visibility import check_nodes
 
     if not placement.on_cluster and compute.workers_per_trial > placement.workers:
@@ -116,16 +116,17 @@ def _training(compute: Compute, placement: Placement, store: Store, files: Seque
             "so a trial would wait for ever"
         )
     check_nodes(files, placement.device, "The data must be at the same path on every node.")
-    address, mark, options = (
-        store.location.partition("?") if "://" in store.location else (store.location, "", "")
-    )
-    storage = compute.checkpoint_dir or f"{address}/checkpoints{mark}{options}"
+    plan, place = store.read_plan(), compute.checkpoint_dir or store.location
+    # Two output folders may hold the same trial, and share a --checkpoint-dir.
+    below = plan.sweep_id if plan and compute.checkpoint_dir else "checkpoints"
+    address, mark, options = place.partition("?") if "://" in place else (place, "", "")
+    storage = f"{address.rstrip('/')}/{below}{mark}{options}"
     if "://" not in storage:
         folder = Path(storage).expanduser().absolute()
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UserError(f"cannot write {folder}: {error.strerror}") from None
-        check_nodes([folder], placement.device, "Give --checkpoint-dir a shared folder or an object store.")
+        check_nodes([folder], placement.device, SHARE_IT)
         storage = str(folder)
     return Training(workers=compute.workers_per_trial, use_gpu=placement.device == "cuda", storage=storage)

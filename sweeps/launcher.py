@@ -152,6 +152,9 @@ def run_jobs(
     """Returns when the queue is finished, or has found that every trial fails alike."""
     dispatcher = _Dispatcher(queue, progress, save, lambda: _most_jobs(placement, training))
     environment = {name: value for name, value in os.environ.items() if name == "OPTDOM_CUDA_GRAPHS"}
+    if not placement.on_cluster:
+        # One process less to start for each trial; no one reclaims this machine.
+        environment["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"
     trainable = tune.with_parameters(
         JobTrainable, datasets=datasets, worker=worker, training=training, environment=environment
     )

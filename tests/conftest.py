@@ -12,7 +12,7 @@ os.environ.update(HF_HUB_OFFLINE="1", MLFLOW_DISABLE_TELEMETRY="true", RAY_USAGE
 # On problems this small, more threads only wait for one another.
 torch.set_num_threads(1)
 # A developer's own settings must not send a test to their cluster, data or tracking server.
-for name in ("OPTDOM_DATA", "RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
+for name in ("OPTDOM_DATA", "OPTDOM_CHECKPOINTS", "RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)
 
 

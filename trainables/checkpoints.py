@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from pyarrow import fs
 
+SHARE_IT = "Give --checkpoint-dir a shared folder or an object store."
+
 
 @dataclass(frozen=True, kw_only=True)
 class Training:

@@ -1,7 +1,6 @@
 """A checkpoint: embed each example once, fit the probe on the sources, and score every split."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import torch
@@ -9,10 +8,11 @@ from torch import Tensor
 
 from optdom_core.models import Model
 from optdom_core.probes import LinearProbe, ProbeData, fit_logistic_probe, fit_svm_probes, zero_shot_probe
+from optdom_core.protocol import frozen_space
 from optdom_core.records import Checkpoint
 from optdom_core.rows import row_named
 from optdom_core.specs import RunSpec
-from optdom_core.steady import fit_steady_probes, squash
+from optdom_core.steady import RESCALINGS, fit_steady_probes
 
 from .devices import Resident
 
@@ -40,8 +40,8 @@ class Evaluator:
             low, high = torch.aminmax(z[self.data.domains.rows[name]])
             if not -_LARGEST_USABLE < float(low) <= float(high) < _LARGEST_USABLE:
                 return None
-        if row_named(self.spec.algorithm).steady:
-            z = squash(z)
+        if rescaling := row_named(self.spec.algorithm).steady:
+            z = RESCALINGS[rescaling](z)
         return ProbeData(z=z, labels=self.data.labels, train=self._train, validation=self._validation)
 
     def score(self, probe: LinearProbe, z: Tensor, step: int, losses: dict[str, float]) -> Checkpoint:
@@ -62,27 +62,31 @@ def embed(model: Model, features: Tensor) -> Tensor:
 
 def fit_probes(specs: Sequence[RunSpec], trials: Sequence[ProbeData], data: Resident) -> list[LinearProbe]:
     """The probes of trials from one stack."""
-    row = row_named(specs[0].algorithm)
+    first, zero_shot = specs[0], None
+    row = row_named(first.algorithm)
     if row.needs_prompts:
         assert data.domains.prompts is not None, "the grid refuses zero-shot without prompts"
-        return [zero_shot_probe(data.tensor(data.domains.prompts))] * len(specs)
-    fit_usual = partial(_fit_usual_probes, specs, data.classes)
-    if row.steady:
-        # The SVM's values of C suit rows of about unit length, and Adam's step suits values of about 1.
-        variance = 1 if specs[0].hparams["probe"] == "svm" else data.features.shape[1]
-        return fit_steady_probes(trials, data.classes, fit_usual, variance)
-    return fit_usual(trials)
+        zero_shot = zero_shot_probe(data.tensor(data.domains.prompts))
+        if not row.steady:
+            return [zero_shot] * len(specs)
+    # A row with prompts has no hyperparameters, and takes the dataset's usual probe.
+    is_svm = (
+        first.hparams.get("probe") or frozen_space(first.dataset, first.backbone, "probe")["probe"]
+    ) == "svm"
 
+    def fit_usual(inputs: Sequence[ProbeData]) -> list[LinearProbe]:
+        if is_svm:
+            return fit_svm_probes(inputs, data.classes)
+        return [
+            fit_logistic_probe(trial, data.classes, seed=spec.stream("probe"))
+            for spec, trial in zip(specs, inputs, strict=True)
+        ]
 
-def _fit_usual_probes(
-    specs: Sequence[RunSpec], classes: int, trials: Sequence[ProbeData]
-) -> list[LinearProbe]:
-    if specs[0].hparams["probe"] == "svm":
-        return fit_svm_probes(trials, classes)
-    return [
-        fit_logistic_probe(trial, classes, seed=spec.stream("probe"))
-        for spec, trial in zip(specs, trials, strict=True)
-    ]
+    if not row.steady:
+        return fit_usual(trials)
+    # The SVM's values of C suit rows of about unit length, and Adam's step suits values of about 1.
+    variance = 1 if is_svm else data.features.shape[1]
+    return fit_steady_probes(trials, data.classes, fit_usual, variance=variance, zero_shot=zero_shot)
 
 
 def probes_at_once(data: Resident) -> int:

@@ -15,7 +15,7 @@ from optdom_core.errors import TrialError, describe_error
 from optdom_core.records import Record
 from optdom_core.specs import RunSpec
 
-from .checkpoints import Training
+from .checkpoints import SHARE_IT, Training
 from .context import Context
 from .worker import Worker
 
@@ -94,10 +94,15 @@ def run_on_ray_train(spec: RunSpec, data: ray.ObjectRef, worker: Worker, trainin
     )
     try:
         return Record.from_json(trainer.fit().return_value)
-    except train.WorkerGroupError as error:
-        raise next((e for e in error.worker_failures.values() if isinstance(e, TrialError)), error) from None
     except Exception as error:
+        for failure in getattr(error, "worker_failures", {}).values():
+            if isinstance(failure, TrialError):
+                raise failure from None
+        # The rest have no type of their own by the time that they get here.
+        described = describe_error(error)
+        if "Unable to set up cluster storage" in described:
+            raise TrialError(f"a worker cannot see {training.storage}. {SHARE_IT}\n{described}") from None
         # A kill can tear Ray's list of checkpoints. Without them, the next try starts again.
-        if "CheckpointManagerInitializationError" in describe_error(error):
+        if "CheckpointManagerInitializationError" in described:
             training.discard(spec.id)
         raise

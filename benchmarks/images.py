@@ -1,0 +1,109 @@
+"""Images a second for training and evaluation, beside a plain torchvision ImageFolder pipeline.
+
+    python benchmarks/images.py DATASET [--threads 8] [--step]
+
+DATASET is a <domain>/<class>/<image> folder. `--step` also times a whole training step. It needs no Ray.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch.utils.data import ConcatDataset, DataLoader, RandomSampler
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
+
+from optdom.sweeps.grid import Sweep
+from optdom.trainables.end_to_end import prepare
+from optdom.trainables.image_domains import open_image_domains
+from optdom.trainables.image_inputs import ImageInputs
+from optdom.trainables.loop import batches
+from optdom_core.protocol_end_to_end import DEFAULT_BACKBONE
+
+SIZE = 224
+AUGMENT = [
+    transforms.RandomResizedCrop(SIZE, scale=(0.7, 1.0)),
+    transforms.RandomHorizontalFlip(),
+    transforms.ColorJitter(0.3, 0.3, 0.3, 0.3),
+    transforms.RandomGrayscale(0.1),
+]
+
+
+def rates(images: int, work: Callable[[], object]) -> tuple[float, float]:
+    """Images a second by the clock, and for each second of CPU time, a loader's processes included."""
+    started, before = time.perf_counter(), os.times()
+    work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return images / (time.perf_counter() - started), images / (sum(os.times()[:4]) - sum(before[:4]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dataset", type=Path)
+    parser.add_argument("--threads", type=int, default=1, help="decoding threads, and DataLoader workers")
+    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--backbone", default=DEFAULT_BACKBONE)
+    parser.add_argument("--step", action="store_true")
+    flags = parser.parse_args()
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    torch.set_num_threads(1)
+
+    def plain(steps: list, count: int | None, batch_size: int) -> None:
+        transform = transforms.Compose([*steps, transforms.ToTensor()])
+        folders: ConcatDataset = ConcatDataset([ImageFolder(f, transform) for f in flags.dataset.glob("*/")])
+        sampler = RandomSampler(folders, replacement=True, num_samples=count) if count else None
+        options = {"num_workers": flags.threads, "pin_memory": device.type == "cuda"}
+        for pixels, _ in DataLoader(folders, batch_size, sampler=sampler, **options):
+            pixels.to(device, non_blocking=True)
+
+    with tempfile.TemporaryDirectory() as cache:
+        (source,) = open_image_domains(
+            flags.dataset, [], backbone=flags.backbone, weights=None, cache=Path(cache)
+        )
+        data = source.load("cpu")
+        sweep = Sweep(
+            experiment="end-to-end", algorithms=("erm",), draws=1, seeds=1, settings={"steps": flags.steps}
+        )
+        spec = sweep.expand([data.info])[0]
+        course, learner, _ = prepare(spec, data, device)
+        inputs = ImageInputs(data, SIZE, device, flags.threads)
+        batch_size = int(spec.hparams["batch_size"]) * len(spec.sources)
+        drawn, everything = flags.steps * batch_size, len(data.labels)
+
+        def evaluate() -> None:
+            inputs.map(lambda pixels: pixels[:, 0, 0, 0])
+
+        plain_evaluation = rates(everything, lambda: plain([transforms.Resize((SIZE, SIZE))], None, 64))
+        cases = {
+            "training": (
+                rates(drawn, lambda: sum(1 for _ in batches(spec, course, inputs))),
+                rates(drawn, lambda: plain(AUGMENT, drawn, batch_size)),
+            ),
+            "first evaluation": (rates(everything, evaluate), plain_evaluation),
+            "later evaluations": (rates(everything, evaluate), plain_evaluation),
+        }
+        print(f"On {device}, with {flags.threads} decoding threads. Images a second (a second of CPU time):")
+        for name, (ours, theirs) in cases.items():
+            print(
+                f"{name}: optdom {ours[0]:.0f} ({ours[1]:.0f}), torchvision {theirs[0]:.0f} ({theirs[1]:.0f}), "
+                f"ratio {ours[0] / theirs[0]:.2f} ({ours[1] / theirs[1]:.2f})"
+            )
+        if flags.step:
+            learner.step(next(batches(spec, course, inputs)))
+
+            def train() -> None:
+                for batch in batches(spec, course, inputs):
+                    learner.step(batch)
+
+            print(
+                f"a step of {flags.backbone} on {batch_size} images: {batch_size / rates(drawn, train)[0]:.3f} s"
+            )
+
+
+if __name__ == "__main__":
+    main()
