@@ -6,12 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import open_clip
-from torch import Tensor
+from torch import Tensor, nn
 
 from optdom_core.errors import UserError, did_you_mean
 
 from .backbone import Backbone
+from .backbone_timm import check_timm_name
 from .weights import read_weights
+
+# open_clip's public classes build both towers, so an exported model's text tower is the smallest possible.
+_NO_TEXT = {"context_length": 1, "vocab_size": 1, "width": 1, "heads": 1, "layers": 1}
+_READS_WEIGHTS = ("pretrained", "checkpoint")
 
 
 def load_open_clip(label: str, name: str, weights: Path | None) -> Backbone:
@@ -71,3 +76,33 @@ def _architecture_and_tag(name: str, *, has_file: bool) -> tuple[str, str]:
     twin = f"{architecture}-quickgelu"
     quick = open_clip.get_pretrained_cfg(architecture, tag).get("quick_gelu")
     return twin if quick and twin in open_clip.list_models() else architecture, tag
+
+
+def build_open_clip(label: str, recipe: dict[str, Any]) -> Backbone:
+    """The image tower alone, with random weights."""
+    config = recipe["open_clip"]
+    vision = config["vision_cfg"] | {"timm_model_pretrained": False}
+    if vision.get("timm_model_name"):
+        check_timm_name(vision["timm_model_name"])
+        if any(word in name for name in vision.get("timm_model_kwargs") or {} for word in _READS_WEIGHTS):
+            raise UserError(f"{label}: its architecture asks for weights from elsewhere")
+    whole = open_clip.CLIP(config["embed_dim"], vision, _NO_TEXT, quick_gelu=config.get("quick_gelu", False))
+    size = recipe["size"]
+    preprocess = open_clip.image_transform(
+        size if isinstance(size, int) else tuple(size),
+        is_train=False,
+        **{name: recipe[name] for name in ("mean", "std", "interpolation", "resize_mode", "fill_color")},
+    )
+    return Backbone(
+        label=label,
+        model=nn.ModuleDict({"visual": whole.visual}),
+        preprocess=preprocess,
+        encode_images=_tower_images,
+        recipe=recipe,
+    )
+
+
+def _tower_images(model: Any, pixels: Tensor) -> Tensor:
+    output = model["visual"](pixels)
+    # CoCa's tower gives its tokens too.
+    return output[0] if isinstance(output, tuple) else output

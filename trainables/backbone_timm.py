@@ -25,3 +25,31 @@ def load_timm(label: str, name: str, weights: Path | None, **preparation: str) -
         encode_images=nn.Module.__call__,
         recipe={"timm": model.pretrained_cfg.get("architecture"), **config},
     )
+
+
+def check_timm_name(name: str) -> None:
+    """A name from a file must be one of timm's own: others send it to a hub or a folder."""
+    if ":" in name or not timm.is_model(name):
+        raise UserError(f"timm {timm.__version__} has no architecture {name!r}")
+
+
+def build_timm_network(recipe: dict[str, Any]) -> nn.Module:
+    """With random weights."""
+    check_timm_name(recipe["timm"])
+    # One architecture's weights come in several sizes of image.
+    sized = {"input_size": tuple(recipe["input_size"])}
+    network: Any = timm.create_model(recipe["timm"], num_classes=0, pretrained_cfg_overlay=sized)
+    if "square" in recipe and hasattr(network, "set_input_size"):
+        network.set_input_size(img_size=(recipe["square"],) * 2)
+    return network
+
+
+def build_timm(label: str, recipe: dict[str, Any]) -> Backbone:
+    config = {name: value for name, value in recipe.items() if name != "timm"}
+    return Backbone(
+        label=label,
+        model=build_timm_network(recipe),
+        preprocess=timm.data.create_transform(**config | {"input_size": tuple(config["input_size"])}),
+        encode_images=nn.Module.__call__,
+        recipe=recipe,
+    )

@@ -70,3 +70,35 @@ def _transformers_texts(name: str, model: Any, texts: list[str]) -> Tensor:
     length = model.config.text_config.max_position_embeddings
     tokens = tokenizer(texts, padding="max_length", max_length=length, truncation=True, return_tensors="pt")
     return _pooled(model.get_text_features(**tokens))
+
+
+def build_transformers(label: str, recipe: dict[str, Any], *, has_pooler: bool) -> Backbone:
+    """Without a text tower, and with random weights."""
+    transformers.logging.set_verbosity_error()
+    preparation = _without_code(recipe)
+    config = transformers.AutoConfig.for_model(**preparation.pop("transformers"))
+    model = transformers.AutoModel.from_config(config, trust_remote_code=False)
+    if hasattr(model, "text_model"):
+        model.text_model = None
+    if not has_pooler and any(name.startswith("pooler.") for name in model.state_dict()):
+        model.pooler = None
+    kind = getattr(transformers, preparation["image_processor_type"])
+    if not issubclass(kind, transformers.BaseImageProcessor):
+        raise UserError(f"{label}: {kind.__name__} is not an image processor")
+    return Backbone(
+        label=label,
+        model=model,
+        preprocess=partial(_process, kind.from_dict(preparation)),
+        encode_images=_transformers_images,
+        recipe=recipe,
+    )
+
+
+def _without_code(config: dict[str, Any]) -> dict[str, Any]:
+    """transformers would fetch and run the kernels or classes that these settings name."""
+    return {
+        key: _without_code(value) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if not key.startswith("_")
+        and not key.endswith(("_implementation", "auto_map", "quantization_config"))
+    }

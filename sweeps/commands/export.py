@@ -1,0 +1,36 @@
+"""Save a cell's selected model, or one trained on all domains, as one safetensors file."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from ..arguments import SELECTIONS, runs_argument
+from ..cell_address import address_flags
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    runs_argument(parser)
+    address_flags(parser)
+    parser.add_argument("--all-domains", action="store_true", help="train on every domain; needs no --target")
+    parser.add_argument("--seed", type=int, help="default: the first")
+    parser.add_argument(
+        "--selection",
+        choices=SELECTIONS,
+        default="source",
+        help="the rule that picks the draw and checkpoint",
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE")
+    parser.add_argument("--weights", type=Path, help="the backbone's weights file, if the sweep had one")
+    parser.add_argument(
+        "--without-backbone", action="store_true", help="leave it out: the model labels stored features only"
+    )
+    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    parser.epilog = (
+        "After a sweep on stored features, --backbone names the encoder that made them, "
+        "and --data-dir checks it against their images."
+    )
+
+
+def run(flags: Namespace) -> None:
+    from ..export_model import export_model
+
+    export_model(flags)

@@ -1,0 +1,103 @@
+"""The frozen backbone of an exported model: finding it, and making sure that it made the features."""
+
+import logging
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from optdom.trainables.backbone import Backbone
+from optdom.trainables.backbone_names import ALIASES, load_backbone
+from optdom.trainables.discovery import find_datasets
+from optdom.trainables.encoding import encode_images
+from optdom.trainables.images import read_image_set
+from optdom.trainables.model_backbone import PackedBackbone, pack_backbone, sample_features
+from optdom.trainables.origins import FeatureOrigin
+from optdom.trainables.own_code import load_own_backbone
+from optdom_core.benchmarks import fold_name
+from optdom_core.domains import DomainSet
+from optdom_core.errors import UserError
+from optdom_core.files import cache_home
+from optdom_core.plugins import Plugin, is_plugin
+from optdom_core.store import Store
+
+log = logging.getLogger("optdom")
+
+_IMAGES_CHECKED = 16
+# As a share of the features' length. Half precision moves them by about a thousandth.
+_TOLERANCE = 0.03
+_ADVICE = (
+    "Give the sweep's own --backbone and --weights, or --without-backbone to label stored features only."
+)
+
+
+class NamedBackbone:
+    def __init__(self, name: str, weights: Path | None, *, typed: bool) -> None:
+        """Only a name that the user typed may be a file to run: a folder can come from anyone."""
+        self.name, self.weights = name, weights
+        self.own = Plugin.read(name) if typed and is_plugin(name) else None
+
+    @cached_property
+    def loaded(self) -> Backbone:
+        try:
+            return load_own_backbone(self.own) if self.own else load_backbone(self.name, self.weights)
+        except UserError as error:
+            raise UserError(f"{error}\n{_ADVICE}") from None
+
+
+def frozen_backbone(
+    store: Store, data: DomainSet, named: NamedBackbone | None, weights: Path | None, data_dir: Path | None
+) -> PackedBackbone | None:
+    """`named` is what the user gave, unless that is only the row's label."""
+    info = data.info
+    origin = FeatureOrigin.load(store, info.fingerprint)
+    if not named:
+        name = origin.name if origin else info.backbone
+        if info.code:
+            raise UserError(f"{info.backbone} came from a file of the user's. {_ADVICE}")
+        if not (origin or weights or name in ALIASES or ":" in name):
+            log.warning(
+                "The model will label stored features only. For images, name their encoder with --backbone."
+            )
+            return None
+        file = weights or (Path(origin.file) if origin and origin.file else None)
+        named = NamedBackbone(name, file, typed=False)
+
+    backbone, width = named.loaded, data.features.shape[1]
+    if (found := len(sample_features(backbone))) != width:
+        raise UserError(f"{backbone.label}'s features are {found} wide, and the sweep's {width}. {_ADVICE}")
+    if origin and origin.weights != backbone.weights_fingerprint:
+        raise UserError(f"{backbone.label} has other weights here than the sweep used. {_ADVICE}")
+    if info.code and not (named.own and named.own.code == info.code):
+        raise UserError(f"{named.name}: is not the file that the sweep ran. {_ADVICE}")
+    if data_dir:
+        _check_against_images(backbone, data, data_dir)
+    elif not origin:
+        log.warning(
+            "%s does not say which weights made its features. If they were not %s's, the model is wrong; "
+            "give some of the images as --data-dir to check.",
+            store.location,
+            backbone.label,
+        )
+    return pack_backbone(backbone, named.own)
+
+
+def _check_against_images(backbone: Backbone, data: DomainSet, data_dir: Path) -> None:
+    """Each of a few images must land on some row of the features, so any part of the dataset will do."""
+    datasets = [found for found in find_datasets(data_dir) if not found.stored]
+    if len(datasets) > 1:
+        datasets = [found for found in datasets if fold_name(found.name) == fold_name(data.info.name)]
+    if not datasets:
+        raise UserError(f"{data_dir}: holds no images of {data.info.name}")
+    images = read_image_set(datasets[0], cache_home(), skip_unreadable=True)
+    paths = [path for domain in images.paths.values() for path in domain]
+    paths = paths[:: -(-len(paths) // _IMAGES_CHECKED)]
+    lengths = np.einsum("ij,ij->i", data.features, data.features)
+    for path, encoded in zip(paths, encode_images(backbone, paths, "cpu").features, strict=True):
+        nearest = data.features[(lengths - 2 * data.features @ encoded).argmin()]
+        if np.linalg.norm(nearest - encoded) > _TOLERANCE * np.linalg.norm(encoded):
+            raise UserError(
+                f"{path}: its features from {backbone.label} are not among the sweep's, so either the image "
+                f"is not from {data.info.name} or another backbone made them. {_ADVICE}"
+            )
+    log.info("%s repeats the sweep's features on %d images.", backbone.label, len(paths))

@@ -1,0 +1,71 @@
+"""Which trial, and which of its checkpoints, becomes the exported model."""
+
+import logging
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from optdom.analysis.cells import compute_cell
+from optdom.analysis.results import RowTrials
+from optdom.analysis.selection import RULES
+from optdom_core.errors import UserError
+from optdom_core.records import Record
+from optdom_core.seeding import digest
+from optdom_core.specs import RunSpec
+
+log = logging.getLogger("optdom")
+
+
+@dataclass(frozen=True)
+class Pick:
+    spec: RunSpec
+    step: int
+    # None for a model of all domains, which no sweep has trained.
+    record: Record | None = None
+
+
+def pick_cell(row: RowTrials, rule: str, target: str, seed: int) -> Pick:
+    """What the table reports for this seed."""
+    cell = compute_cell(row, rule, target)
+    if not (choice := cell.choices.get(seed)):
+        raise _nothing(row, rule, f"for {target}, seed {seed}")
+    if cell.missing:
+        log.warning("%d of this cell's trials have no result, so the choice may yet change", cell.missing)
+    return Pick(choice.record.spec, choice.checkpoint.step, choice.record)
+
+
+def pick_for_all_domains(row: RowTrials, rule: str, seed: int) -> Pick:
+    """The hyperparameters and step with the rule's best mean score over the held-out domains."""
+    margins: dict[tuple[int, int, str], list[float]] = defaultdict(list)
+    specs = {}
+    for target in row.targets:
+        scored = {}
+        for draw in row.draws:
+
+            def lookup(held_out: set[str], draw: int = draw) -> Record | None:
+                trial = row.trials.get((frozenset(held_out), seed, draw))
+                return trial.record if trial and trial.state in ("done", "pruned") else None
+
+            if record := lookup({target}):
+                for score, checkpoint in RULES[rule].scores(record, lookup):
+                    # Ties go to the later draw and the earlier step, as in a table.
+                    key = draw, -checkpoint.step, digest(record.spec.hparams)
+                    scored[key], specs[key] = score, record.spec
+        # A search gives each target its own draws, so each score is taken against its own target's mean.
+        usual = fmean(scored.values()) if scored else 0
+        for key, score in scored.items():
+            margins[key].append(score - usual)
+    if not margins:
+        raise _nothing(row, rule, f"for seed {seed}")
+
+    def merit(key: tuple[int, int, str]) -> tuple[object, ...]:
+        # A random draw that some target lacks has diverged there, or has not run.
+        return len(margins[key]) if row.key.search == "random" else 0, round(fmean(margins[key]), 12), key
+
+    best = max(margins, key=merit)
+    return Pick(replace(specs[best], held_out=(), prune_below=()), -best[1])
+
+
+def _nothing(row: RowTrials, rule: str, where: str) -> UserError:
+    needs = " That rule needs a sweep with --leave-one-out." * (rule == "leave-one-out" and not row.has_pairs)
+    return UserError(f"{row.label} has no finished trial {where} that {rule} selection can pick.{needs}")

@@ -1,0 +1,125 @@
+"""From an output folder to a model file: pick the trial, train it again, and check it against its record."""
+
+import logging
+import os
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+from optdom.analysis.results import RowTrials, group_rows, load_trials
+from optdom.trainables.model_backbone import pack_backbone
+from optdom.trainables.model_file import ModelFile
+from optdom.trainables.prediction import local_device
+from optdom.trainables.retraining import retrain_head, retrain_network
+from optdom_core.benchmarks import fold_name
+from optdom_core.errors import UserError
+from optdom_core.records import Checkpoint
+from optdom_core.specs import PROTOCOL
+from optdom_core.store import Store
+
+from .cell_address import CellAddress
+from .export_backbone import NamedBackbone, frozen_backbone
+from .export_choice import Pick, pick_cell, pick_for_all_domains
+from .rerun_cell import own_plugins, trial_data
+
+log = logging.getLogger("optdom")
+
+
+def export_model(flags: Namespace) -> None:
+    out, device = flags.out.expanduser(), local_device(flags.device)
+    _check_out(out)
+    store = Store(flags.runs, quiet=True)
+    rows = group_rows(load_trials(store))
+    address, named = _address(flags, rows)
+    pick = _pick(flags, address, rows)
+    spec = pick.spec
+    own_plugins(spec, flags.algorithm, flags.runs)
+
+    if spec.experiment == "end-to-end" and (named or flags.weights or flags.without_backbone):
+        raise UserError(
+            "an end-to-end row trains its own backbone, so --weights and --without-backbone have no use, "
+            f"and --backbone can only be {spec.backbone}"
+        )
+    data, backbone = trial_data(store, spec, flags.data_dir), None
+    if spec.experiment == "frozen" and not flags.without_backbone:
+        backbone = frozen_backbone(store, data, named, flags.weights, flags.data_dir)
+    log.info(
+        "Training %s up to step %d, on the %s.", spec.name, pick.step, "CPU" if device == "cpu" else "GPU"
+    )
+    retrain = retrain_head if spec.experiment == "frozen" else retrain_network
+    trained = retrain(spec, data, pick.step, device)
+    point = trained.checkpoint
+    ModelFile(
+        classes=data.info.classes,
+        head=trained.head,
+        backbone=pack_backbone(trained.backbone) if trained.backbone else backbone,
+        training={
+            "trial": spec.to_json(),
+            "selection": flags.selection,
+            "step": point.step,
+            "in_accuracy": point.in_accuracy,
+            "out_accuracy": point.out_accuracy,
+        },
+    ).write(out)
+    print(f"{out}: {spec.name}, step {point.step}\n{_verdict(pick, point)}")
+
+
+def _check_out(out: Path) -> None:
+    if out.is_dir():
+        raise UserError(f"{out}: is a folder; --out names a file, such as model.safetensors")
+    above = next(folder for folder in out.absolute().parents if folder.exists())
+    if not (above.is_dir() and os.access(above, os.W_OK)):
+        raise UserError(f"{out}: cannot be written, since {above} is not a folder that you can write to")
+
+
+def _address(flags: Namespace, rows: list[RowTrials]) -> tuple[CellAddress, NamedBackbone | None]:
+    """--backbone is a row's label, or else an encoder to load, whose own label may pick the row."""
+    address, labels = CellAddress.of(flags), {fold_name(row.key.backbone) for row in rows}
+    if flags.backbone is None or flags.without_backbone or fold_name(flags.backbone) in labels:
+        return address, None
+    named = NamedBackbone(flags.backbone, flags.weights, typed=True)
+    label = named.loaded.label
+    return replace(address, backbone=label if fold_name(label) in labels else None), named
+
+
+def _pick(flags: Namespace, address: CellAddress, rows: list[RowTrials]) -> Pick:
+    row = address.find_row(rows)
+    if not row.key.is_domainbed:
+        raise UserError(
+            f"only frozen and end-to-end rows are exported, and this is a {row.key.experiment} row"
+        )
+    if row.key.protocol != PROTOCOL:
+        raise UserError(f"the row was run under protocol {row.key.protocol}, and this optdom runs {PROTOCOL}")
+    if flags.all_domains == (flags.target is not None):
+        raise UserError(f"give either --all-domains or --target, one of {', '.join(row.targets)}")
+    seed = row.seeds[0] if flags.seed is None else flags.seed
+    if seed not in row.seeds:
+        raise UserError(f"--seed {seed}: the row's seeds are {', '.join(map(str, row.seeds))}")
+    if flags.all_domains:
+        return pick_for_all_domains(row, flags.selection, seed)
+    return pick_cell(row, flags.selection, str(address.find(rows)[1]), seed)
+
+
+def _verdict(pick: Pick, found: Checkpoint) -> str:
+    if not pick.record:
+        return (
+            f"Mean out-split accuracy {fmean(found.out_accuracy):.1%}. It trained on every domain, "
+            "so this says nothing of a new one: the table does."
+        )
+    target = pick.spec.held_out[0]
+    number = pick.spec.domains.index(target)
+    recorded = next(point for point in pick.record.checkpoints if point.step == pick.step)
+    accuracy = f"Accuracy on {target}'s in-split: {found.in_accuracy[number]:.2%}"
+    pairs = zip(
+        found.in_accuracy + found.out_accuracy, recorded.in_accuracy + recorded.out_accuracy, strict=True
+    )
+    if not (gap := max(abs(now - before) for now, before in pairs)):
+        return f"{accuracy}. Every split's accuracy is the recorded one."
+    log.warning(
+        "The trial did not repeat exactly: accuracies moved by up to %.2f points. It first ran on %s, "
+        "and sums round differently on another device, or in a stack.",
+        100 * gap,
+        pick.record.provenance.get("device"),
+    )
+    return f"{accuracy}; the record has {recorded.in_accuracy[number]:.2%}."

@@ -1,0 +1,43 @@
+"""What an exported model does to its backbone's features.
+
+It is spelt out here, apart from the classes that train, so that old files outlast changes to those.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+from optdom_core.steady import RESCALINGS
+
+_ROWS_AT_ONCE = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class Head:
+    """Always `classifier.*`; `expand.*` and `project.*` for a residual head; `rounding.*` for Ent."""
+
+    tensors: dict[str, Tensor]
+    # The steady rows' name for what they do to each example.
+    rescaling: str | None = None
+
+    @property
+    def width(self) -> int:
+        return self.tensors["classifier.weight"].shape[1]
+
+    def represent(self, z: Tensor) -> Tensor:
+        if "expand.weight" in self.tensors:
+            z = z + self._layer("project", self._layer("expand", z).relu_())
+        if "rounding.log_scale" in self.tensors:
+            log_scale, medians = self.tensors["rounding.log_scale"], self.tensors["rounding.medians"]
+            z = ((z * log_scale.exp() - medians).round() + medians) * torch.exp(-log_scale)
+        return RESCALINGS[self.rescaling](z) if self.rescaling else z
+
+    def scores(self, features: Tensor) -> Tensor:
+        """[examples, classes]; minus infinity for a class that no source had."""
+        parts = features.split(_ROWS_AT_ONCE)
+        return torch.cat([self._layer("classifier", self.represent(part)) for part in parts])
+
+    def _layer(self, name: str, inputs: Tensor) -> Tensor:
+        return linear(inputs, self.tensors[f"{name}.weight"], self.tensors[f"{name}.bias"])
