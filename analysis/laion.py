@@ -122,5 +122,5 @@ def draw(rows: Sequence[RowTrials], folder: Path) -> None:
         accuracy.grid(axis="y", alpha=0.3)
         loss.set(xlabel="Step", ylabel="Image-text loss")
         handles = [accuracy.plot([], [], "o", color=f"C{number}")[0] for number in range(len(rows))]
-        figure.legend(handles, [one_line(row.label) for row in rows], loc="outside right upper")
+        figure.legend(handles, [one_line(row.label) for row in rows], loc="outside lower center", ncols=3)
         figure.savefig(folder / "imagenet-shifts.png", dpi=110)

@@ -166,4 +166,4 @@ def _scan(path: Path) -> _Checked | str:
         bad.append(start + np.flatnonzero(~np.isfinite(part).all(1)))
     if len(rows := np.concatenate(bad)):
         return f"{len(rows)} rows hold NaN or infinity, first row {rows[0]}"
-    return _Checked(*array.shape, content.hexdigest()[:20])
+    return _Checked(len(array), array.shape[1], content.hexdigest()[:20])
