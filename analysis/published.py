@@ -15,6 +15,8 @@ _PAPER_ROWS = {
     ("clip-l", "cad"): "CLIP L + CAD",
     ("clip-l", "approx-optimal"): "Approx. Optimal Z",
     ("dino", "cad"): "DINO + CAD",
+    ("clip-l+base", "probe"): "Tuned w/o Ent",
+    ("clip-l+ent", "probe"): "Tuned w/ Ent",
 }
 
 
@@ -24,9 +26,11 @@ def _figures() -> dict[tuple[str, str, str], tuple[float, float]]:
         files(__package__).joinpath("published.csv").read_text(encoding="utf-8").splitlines()
     )
     return {
-        (line["selection"], line["row"], line["dataset"]): (float(line["mean"]), float(line["plus_minus"]))
+        (rule, line["row"], line["dataset"]): (float(line["mean"]), float(line["plus_minus"]))
         for line in lines
-        if line["selection"]
+        # Table 6 is of probes, which leave a rule nothing to select.
+        for rule in (["oracle", "source"] if line["row"].startswith("Tuned") else [line["selection"]])
+        if rule and line["plus_minus"]
     }
 
 

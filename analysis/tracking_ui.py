@@ -9,11 +9,11 @@ import time
 import urllib.request
 import webbrowser
 from collections.abc import Callable
-from contextlib import suppress
 
 import psutil
 
 from optdom_core.errors import UserError
+from optdom_core.processes import kill_family
 from optdom_core.store import Store
 
 from .tracking_store import TrackingStore
@@ -69,10 +69,7 @@ def serve(store: Store, port: int, catch_up: Callable[[], str]) -> None:
         server.wait()
         raise UserError(f"MLflow's server stopped; see {tracking.home / 'server.log'}")
     finally:
-        with suppress(psutil.NoSuchProcess):
-            for process in [*server.children(recursive=True), server]:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+        kill_family(server.pid)
 
 
 def _answers(root: str) -> bool:

@@ -90,7 +90,8 @@ def main() -> None:
         print(f"On {device}, with {flags.threads} decoding threads. Images a second (a second of CPU time):")
         for name, (ours, theirs) in cases.items():
             print(
-                f"{name}: optdom {ours[0]:.0f} ({ours[1]:.0f}), torchvision {theirs[0]:.0f} ({theirs[1]:.0f}), "
+                f"{name}: optdom {ours[0]:.0f} ({ours[1]:.0f}), "
+                f"torchvision {theirs[0]:.0f} ({theirs[1]:.0f}), "
                 f"ratio {ours[0] / theirs[0]:.2f} ({ours[1] / theirs[1]:.2f})"
             )
         if flags.step:
@@ -100,9 +101,8 @@ def main() -> None:
                 for batch in batches(spec, course, inputs):
                     learner.step(batch)
 
-            print(
-                f"a step of {flags.backbone} on {batch_size} images: {batch_size / rates(drawn, train)[0]:.3f} s"
-            )
+            seconds = batch_size / rates(drawn, train)[0]
+            print(f"a step of {flags.backbone} on {batch_size} images: {seconds:.3f} s")
 
 
 if __name__ == "__main__":

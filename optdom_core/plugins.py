@@ -18,7 +18,7 @@ from .seeding import digest
 from .spaces import Choice, Power
 from .specs import Value
 
-_LIBRARIES = ("timm", "hf", "open_clip", "laion")
+_LIBRARIES = ("timm", "hf", "open_clip", "tuned")
 
 
 def _module_file(module: str) -> Path | None:

@@ -63,8 +63,8 @@ def _default_data() -> Path | None:
 
 
 _FROZEN_BACKBONES = (
-    "clip-l (the default), clip-s, dino, timm:NAME, hf:NAME, open_clip's ARCHITECTURE:TAG, or your own as "
-    "FILE.py:OBJECT; with stored features, only a label"
+    "clip-l (the default), clip-s, dino, timm:NAME, hf:NAME, open_clip's ARCHITECTURE:TAG, tuned:FILE, or "
+    "your own as FILE.py:OBJECT; with stored features, only a label"
 )
 
 

@@ -9,13 +9,14 @@ import socket
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from optdom_core.errors import UserError
+from optdom_core.processes import kill_all
 
 from .shipping import stage_code
 
@@ -118,9 +119,7 @@ def ray_session(compute: Compute) -> Iterator[Placement]:
             # Busy workers and Ray's agents would outlive the shutdown by a minute.
             _quieten()
             ray.shutdown()
-            for process in started:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+            kill_all(started)
 
 
 def _quieten() -> None:

@@ -86,8 +86,8 @@ def _stage_features(flags: Namespace, folder: Path) -> list[str]:
     }
     if (size := sum(path.stat().st_size for path in files.values())) > _LARGEST_UPLOAD:
         raise UserError(
-            f"{flags.data_dir or flags.datasets[0]}: {size / 2**20:.0f} MiB is more than a job can carry. Copy it to the head "
-            "with `ray rsync-up`, and give its path there as --data-dir."
+            f"{flags.data_dir or flags.datasets[0]}: {size / 2**20:.0f} MiB is more than a job can carry. "
+            "Copy it to the head with `ray rsync-up`, and give its path there as --data-dir."
         )
     log.info("Uploading the features of %s with the job.", ", ".join(found.name for found in datasets))
     for copy, path in files.items():

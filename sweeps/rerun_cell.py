@@ -59,7 +59,7 @@ def trial_data(store: Store, spec: RunSpec, data_dir: Path | None = None) -> Any
     if whereabouts := store.read_inputs(spec.data):
         moved = {"data_dir": str(data_dir.expanduser().absolute())} if data_dir else {}
         try:
-            return reopen(whereabouts | moved, spec.data, cache_home()).load("cpu")
+            return reopen(whereabouts | moved | {"out": store.location}, spec.data, cache_home()).load("cpu")
         except UserError as error:
             raise UserError(f"{error}\nIf the data has moved, give its place as --data-dir.") from None
     data = load_features(store, spec.data)

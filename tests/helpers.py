@@ -7,11 +7,9 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 
 from optdom.analysis.cells import compute_cells, default_rules
@@ -23,6 +21,7 @@ from optdom.trainables.discovery import find_datasets
 from optdom.trainables.labelling import Labelling
 from optdom.trainables.stored import read_stored
 from optdom.trainables.trials import run_trials
+from optdom_core import processes
 from optdom_core.domains import DomainSet
 from optdom_core.records import Checkpoint, Record
 from optdom_core.snapshots import save_features
@@ -162,11 +161,7 @@ def free_port():
 
 def kill_family(process):
     """End a process that a test started, with its descendants."""
-    with suppress(psutil.NoSuchProcess):
-        parent = psutil.Process(process.pid)
-        for member in [parent, *parent.children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
-                member.kill()
+    processes.kill_family(process.pid)
     process.wait()
 
 

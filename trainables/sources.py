@@ -66,6 +66,14 @@ def open_sources(
     cache: Path,
     skip_unreadable: bool = False,
 ) -> list[Source]:
+    if backbone and backbone.startswith("tuned:"):
+        from .backbone_tuned import open_tuned_sources
+
+        same: dict[str, Any] = {"weights": weights, "cache": cache, "skip_unreadable": skip_unreadable}
+        file = Path(backbone.removeprefix("tuned:"))
+        return open_tuned_sources(
+            file, weights, lambda own: open_sources(data_dir, names, backbone=own, **same)
+        )
     datasets = find_datasets(data_dir, names)
     if all(found.stored for found in datasets) and weights:
         raise UserError(f"--weights has no use: {data_dir} holds stored features")

@@ -18,6 +18,7 @@ _BACKBONES = {
     "timm:NAME": "any timm model; these can also be trained end to end",
     "hf:NAME": "a transformers image or image-text model",
     "ARCHITECTURE:TAG": "any open_clip model",
+    "tuned:FILE": "an encoder from `optdom laion`",
     "FILE.py:OBJECT": "your own",
 }
 
