@@ -50,7 +50,7 @@ def frozen_backbone(
 ) -> PackedBackbone | None:
     """`named` is what the user gave, unless that is only the row's label."""
     info = data.info
-    origin = FeatureOrigin.load(store, info.fingerprint)
+    origin = FeatureOrigin.load(store, info)
     if not named:
         name = origin.name if origin else info.backbone
         if info.code:

@@ -68,7 +68,7 @@ def sweep_images(pictures, out, name, weights, *algorithms):
     data, backbone = image_features(pictures, name, weights)
     if "zero-shot" in algorithms:
         data = replace(data, prompts=backbone.embed_prompts(data.info.classes))
-    FeatureOrigin.of(name, weights, backbone).save(Store(out), data.info.fingerprint)
+    FeatureOrigin.of(name, weights, backbone).save(Store(out), data.info)
     return sweep_features(data, out, *algorithms)
 
 

@@ -207,7 +207,7 @@ def test_end_to_end(name, algorithm, pictures, tmp_path, capsys):
         "batch_size": 8,
         "image_size": 32,
         "lr": 3e-3,
-        "augment": False,
+        "augment": algorithm == "ent",
     }
     runs = sweep_end_to_end(pictures, tmp_path / "runs", f"timm:{name}", weights, algorithm, **settings)
     assert "is the recorded one" in export(capsys, runs, algorithm)[0]

@@ -45,11 +45,12 @@ def build_timm_network(recipe: dict[str, Any]) -> nn.Module:
 
 
 def build_timm(label: str, recipe: dict[str, Any]) -> Backbone:
-    config = {name: value for name, value in recipe.items() if name != "timm"}
+    config: dict[str, Any] = recipe | {"input_size": tuple(recipe["input_size"])}
+    del config["timm"]
     return Backbone(
         label=label,
         model=build_timm_network(recipe),
-        preprocess=timm.data.create_transform(**config | {"input_size": tuple(config["input_size"])}),
+        preprocess=timm.data.create_transform(**config),
         encode_images=nn.Module.__call__,
         recipe=recipe,
     )

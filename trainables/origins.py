@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from optdom_core.specs import DataInfo
 from optdom_core.store import Store
 
 if TYPE_CHECKING:
@@ -15,38 +16,41 @@ FORMAT = 1
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureOrigin:
-    """The sweep's --backbone and --weights, and the fingerprint of the weights that they loaded."""
+    """The sweep's --backbone and --weights, and the label and fingerprint of what they loaded."""
 
     name: str
     file: str | None
+    label: str
     weights: str
 
     @classmethod
     def of(cls, name: str, file: Path | None, backbone: "Backbone") -> Self:
         from .backbone_names import portable_name
 
-        if name.startswith("tuned:"):
-            name = f"tuned:{Path(name.removeprefix('tuned:')).expanduser().absolute()}"
         return cls(
             name=portable_name(name),
             file=str(file.absolute()) if file else None,
+            label=backbone.label,
             weights=backbone.weights_fingerprint,
         )
 
-    def save(self, store: Store, fingerprint: str) -> None:
-        store.folder.write(
-            f"features/{fingerprint}.json", json.dumps({"format": FORMAT, **vars(self)}).encode()
-        )
+    def save(self, store: Store, info: DataInfo) -> None:
+        # Under another label a tuned head lies on top, and this backbone alone would be the wrong one.
+        if info.backbone == self.label:
+            store.folder.write(_name(info), json.dumps({"format": FORMAT, **vars(self)}).encode())
 
     @classmethod
-    def load(cls, store: Store, fingerprint: str) -> Self | None:
+    def load(cls, store: Store, info: DataInfo) -> Self | None:
         """None for stored features, which do not say what made them."""
-        name = f"features/{fingerprint}.json"
-        if (content := store.folder.read(name)) is None:
+        if (content := store.folder.read(_name(info))) is None:
             return None
         try:
             stored = json.loads(content)
             return cls(**stored) if stored.pop("format") == FORMAT else None
         except (AttributeError, KeyError, TypeError, ValueError):
-            store.report_damage(name, "it is not whole JSON")
+            store.report_damage(_name(info), "it is not whole JSON")
             return None
+
+
+def _name(info: DataInfo) -> str:
+    return f"features/{info.fingerprint}.json"
