@@ -17,9 +17,9 @@ def trial_cost(spec: RunSpec, info: DataInfo, width: int) -> float:
     row = row_named(spec.algorithm)
     examples = sum(size for name, size in zip(info.domains, info.sizes, strict=True) if name in spec.sources)
     scoring = 2 * sum(info.sizes) * width * len(info.classes)
-    if row.needs_prompts:
+    if row.needs_prompts and not row.steady:
         return scoring
-    passes = 3 * width if spec.hparams["probe"] == "svm" else 50
+    passes = 3 * width if spec.hparams.get("probe", "svm") == "svm" else 50
     probing = scoring + 2 * passes * examples * width * len(info.classes)
     if not row.trains:
         return probing

@@ -72,6 +72,8 @@ def _plan(
     for source in sources:
         if source.whereabouts:
             store.write_inputs(source.info.fingerprint, source.whereabouts)
+        if source.origin:
+            source.origin.save(store, source.info)
     for plugin in how.plugins:
         store.folder.write(f"code/{plugin.code}.py", plugin.source.encode())
     return {trial.spec.id: trial.state for trial in load_trials(store, plan)}

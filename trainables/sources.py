@@ -17,6 +17,7 @@ from optdom_core.specs import DataInfo
 from .discovery import Found, find_datasets
 from .feature_cache import FeatureCache, plan_shards
 from .images import ImageSet, read_image_set
+from .origins import FeatureOrigin
 from .stored import read_stored
 
 if TYPE_CHECKING:
@@ -37,6 +38,8 @@ class Source:
     needs_ray: bool = False
     # For data that an output folder cannot keep a copy of: JSON from which `reopen` finds it again.
     whereabouts: dict[str, Any] | None = None
+    # For features from images: the backbone that makes them.
+    origin: FeatureOrigin | None = None
 
     @classmethod
     def holding(cls, data: DomainSet) -> "Source":
@@ -84,7 +87,8 @@ def open_sources(
         else:
             images = read_image_set(found, cache, skip_unreadable=skip_unreadable)
             encoder = encoder or _load_encoder(backbone or DEFAULT_BACKBONE, weights)
-            sources.append(_image_source(found, images, encoder, cache))
+            origin = FeatureOrigin.of(backbone or DEFAULT_BACKBONE, weights, encoder)
+            sources.append(replace(_image_source(found, images, encoder, cache), origin=origin))
     return sources
 
 
