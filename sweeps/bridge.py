@@ -24,14 +24,7 @@ GRID = AblationGrid(
             lambdas=(1e-2, 1e-1),
             seeds=1,
             on_features={"z_width": 48, "mlp_width": 128, "lr": 3e-3, "epochs": 8, "checkpoint_epochs": 2},
-            on_images={
-                "per_class": 16,
-                "image_size": 32,
-                "batch_size": 16,
-                "lr": 3e-4,
-                "epochs": 10,
-                "checkpoint_epochs": 2,
-            },
+            on_images={"per_class": 16, "image_size": 32, "lr": 1e-3, "epochs": 10, "checkpoint_epochs": 2},
         ),
     },
 )

@@ -13,6 +13,8 @@ from optdom.sweeps.ablation_grid import AblationGrid, Preset
 from optdom.sweeps.cli import main
 from optdom_core.ablations import FAMILY_ROWS, SCIENTIFIC_ROWS
 
+_SMALL_HEAD = {"per_class": 70, "z_width": 48, "mlp_width": 128, "lr": 3e-3, "epochs": 50}
+_SMALL_IMAGES = {"per_class": 8, "z_width": 12, "image_size": 32, "batch_size": 14, "lr": 1e-3, "epochs": 25}
 GRID = AblationGrid(
     experiment="scientific",
     rows=SCIENTIFIC_ROWS,
@@ -31,23 +33,8 @@ GRID = AblationGrid(
             lambdas=(1e-2, 1e-1, 1.0, 1e2),
             lambdas_of=dict.fromkeys((*FAMILY_ROWS, "target-left-out"), (1e-1,)),
             seeds=1,
-            on_features={
-                "per_class": 70,
-                "z_width": 48,
-                "mlp_width": 128,
-                "lr": 3e-3,
-                "epochs": 50,
-                "weight_points": 5,
-            },
-            on_images={
-                "per_class": 16,
-                "z_width": 12,
-                "image_size": 32,
-                "batch_size": 16,
-                "lr": 3e-4,
-                "epochs": 20,
-                "weight_points": 5,
-            },
+            on_features={**_SMALL_HEAD, "weight_points": 5},
+            on_images={**_SMALL_IMAGES, "weight_points": 5},
         ),
     },
 )
