@@ -109,7 +109,7 @@ def main() -> None:
                     measured[size] = pool.submit(work, Path(folder), batch_size, flags.device).result()
             rate, peak = measured[size]
             print(f"{part:7} {count:6} {count * pairs:10,} {batch_size:7,} {rate:8,.0f} {peak / 1e9:8.2f}")
-        rate_ratio, peak_ratio = np.divide(*(measured[size] for size in reversed(PARTS[part])))
+        rate_ratio, peak_ratio = np.divide(measured[PARTS[part][1]], measured[PARTS[part][0]])
         print(
             f"{part}: at ten times the size, {rate_ratio:.2f} x the rate and {peak_ratio:.2f} x the memory",
             flush=True,

@@ -14,7 +14,11 @@ _PUBLIC = {
     "bottlenecks": ("Bottleneck", "CAD", "ConditionalCAD", "MutualInformation"),
     "entropy": ("Entropy",),
     "errors": ("SweepFailed", "UserError"),
+    "objectives": ("BottleneckLoss", "CrossEntropy", "ImageText", "InfoNCE", "SimCLR", "SupCon"),
     "spaces": ("Choice", "Power"),
+    "theory": ("Problem", "worst_target_risk"),
+    "theory_targets": ("target_with_worst_risk", "target_worse_than_constant"),
+    "worst_case": ("Labelled", "probe_worst_case"),
 }
 _MODULES = {name: module for module, names in _PUBLIC.items() for name in names}
 __all__ = list(_MODULES)

@@ -60,7 +60,7 @@ class CDANN(DANN):
         self.class_embedding = nn.Embedding(task.classes, task.width)
 
     def adversary(self) -> list[nn.Parameter]:
-        return [*super().adversary(), self.class_embedding.weight]
+        return [*super().adversary(), *self.class_embedding.parameters()]
 
     def shown(self, z: Tensor, labels: Tensor) -> Tensor:
         return z + self.class_embedding(labels)

@@ -53,7 +53,8 @@ def execute(
 
     from .launcher import run_jobs
 
-    references, costs, skipped, training = {}, {}, {}, None
+    references, skipped, training = {}, {}, None
+    costs: dict[str, float] = {}
     for fingerprint in dict.fromkeys(spec.data for spec in specs):
         data = load(fingerprint)
         references[fingerprint], skipped[fingerprint] = ray.put(data), data.info.skipped

@@ -35,7 +35,7 @@ _TUNE_ENVIRONMENT = {
 _WAITING_JOBS = 16
 _WAITING_TRAINERS = 4
 # A trial that only waits for its TorchTrainer. It holds no core or GPU, so it can never starve the workers.
-_WAITER = {"cpu": 0, "memory": 2**20}
+_WAITER: dict[str, float] = {"cpu": 0, "memory": 2**20}
 
 
 class _Stop(BaseException):
@@ -158,7 +158,7 @@ def run_jobs(
     trainable = tune.with_parameters(
         JobTrainable, datasets=datasets, worker=worker, training=training, environment=environment
     )
-    resources = _WAITER if training else {"cpu": 1, "gpu": int(placement.device == "cuda")}
+    resources = _WAITER if training else {"cpu": 1, "gpu": float(placement.device == "cuda")}
     waiting = _WAITING_JOBS if placement.on_cluster else 2
     with (
         tempfile.TemporaryDirectory(prefix="optdom-tune-") as scratch,

@@ -43,6 +43,11 @@ TINY_CLIP = {
 }
 
 
+slow = pytest.mark.skipif(
+    not os.environ.get("OPTDOM_TEST_SLOW"), reason="takes minutes; set OPTDOM_TEST_SLOW=1 to run it"
+)
+
+
 def golden(name):
     return json.loads((TESTS / "golden" / name).read_text())
 

@@ -1,5 +1,6 @@
 """Things that go wrong on a real cluster. Each sweep must end as the undisturbed run did."""
 
+import json
 import os
 import random
 import re
@@ -21,6 +22,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from helpers import (
+    SMALL,
     TOY_FLAGS,
     TOY_TRIALS,
     assert_same_run,
@@ -30,14 +32,17 @@ from helpers import (
     need_isolation,
     optdom,
     record_count,
+    slow,
     start,
     table_of,
     wait_for,
 )
 from mlflow_helpers import assert_logged, client_for
+from optdom.sweeps.cli import main
 from optdom.sweeps.lease import live_heartbeat
 from optdom_core.store import Store
 from ray_cluster import ADDRESS, DASHBOARD, Cluster
+from tiny_images import has_checkpoint, stripes_command, write_stripes
 
 pytestmark = pytest.mark.ray
 # tests/kill_driver.sh raises this to 20.
@@ -291,6 +296,38 @@ def test_a_submitted_sweep_outlives_the_laptop_and_is_stopped_followed_and_fetch
     optdom("job", "fetch", *job, "--out", tmp_path / "fetched")
     assert_same_run(tmp_path / "fetched", reference)
     assert Store(tmp_path / "fetched").folder.names("features") == Store(reference).folder.names("features")
+
+
+def test_a_submitted_file_of_flags_takes_the_users_algorithm_to_the_nodes(cluster, tmp_path, toy_folder):
+    """The nodes cannot see the user's file."""
+    (tmp_path / "mine.py").write_text("import optdom_core\nclass Mine(optdom_core.Algorithm): pass\n")
+    grid = {"algorithms": "mine.py:Mine", "hparams": 1, "seeds": 1, "targets": "a", "set": SMALL}
+    places = {"data_dir": str(toy_folder), "out": str(cluster.home / "own"), "address": DASHBOARD}
+    (tmp_path / "sweep.yaml").write_text(json.dumps(grid | places))
+    optdom("sweep", "--config", tmp_path / "sweep.yaml", "--no-mlflow")
+    (record,) = Store(cluster.home / "own").records()
+    assert (record.spec.algorithm, record.status) == ("mine", "done")
+
+
+@slow
+def test_one_trial_trains_across_two_nodes_and_resumes_after_the_driver_is_killed(cluster, out, request):
+    words = stripes_command(write_stripes(cluster.root / "data"), "cad", steps=61, checkpoint_steps=20)
+    spread = [*words, "--out", out, "--address", ADDRESS, "--workers-per-trial", 2]
+    assert f"cannot see {out}/checkpoints. Give --checkpoint-dir" in optdom(*spread, code=2)[1]
+    spread += ["--checkpoint-dir", shared := cluster.root / "checkpoints"]
+    env = {"OPTDOM_CACHE": str(cluster.root / "cache")}
+    process = start(*spread, env=env)
+    wait_for(lambda: has_checkpoint(shared), "a checkpoint", timeout=400)
+    process.kill()
+    process.communicate()
+    optdom(*spread, env=env)
+    (record,) = Store(out).records()
+    assert record.provenance["workers"] == 2 and record.provenance["resumed_at"] > 0
+
+    request.getfixturevalue("without_ray")
+    assert main([*words, "--out", str(out / "alone")]) == 0
+    (alone,) = Store(out / "alone").records()
+    assert record.checkpoints[-1].metrics == pytest.approx(alone.checkpoints[-1].metrics, rel=1e-2)
 
 
 @pytest.mark.parametrize("scheme", ["", "http://"])

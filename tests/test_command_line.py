@@ -1,6 +1,7 @@
 """What the command line does without starting Ray."""
 
 import argparse
+import importlib
 import shlex
 import shutil
 import subprocess
@@ -20,20 +21,44 @@ from optdom.trainables.stored import write_stored
 from optdom_core.snapshots import load_features
 from optdom_core.store import Store
 
-DATA = "--data-dir --datasets --backbone --weights"
+DATA = "--data-dir --datasets --backbone --weights --skip-unreadable"
 COMPUTE = "--address --device --workers"
+TRIALS = f"{COMPUTE} --stack --workers-per-trial --checkpoint-dir --no-mlflow"
+EXPERIMENT = f"{TRIALS} --algorithms --seeds --set --out --config --dry-run --detach"
+GRID = f"{DATA} {EXPERIMENT} --hparams --targets --leave-one-out --search --prune"
+CELL = "--algorithm --target --dataset --backbone --experiment --search --set --data-dir --seed"
 # The public flags. One may be added here; none may ever be taken away.
 FLAGS = {
-    "sweep": f"{DATA} {COMPUTE} --stack --no-mlflow --algorithms --hparams --seeds "
-    "--targets --leave-one-out --set --out --dry-run --detach",
-    "table": "--selection --format",
-    "cell": f"{COMPUTE} --stack --no-mlflow --dataset --backbone --algorithm --target "
-    "--set --seed --draw --explain",
+    "sweep": GRID,
+    "end-to-end": f"{GRID} --image-size --preset",
+    "scientific": f"{DATA} {EXPERIMENT} --preset",
+    "bridge": f"{DATA} {EXPERIMENT} --preset",
+    "laion": f"{EXPERIMENT} --data-dir --backbone --weights --preset --hparams",
+    "table": "--selection --format --experiment",
+    "compare": "--baseline --selection --format",
+    "report": "--out --baseline",
+    "cell": f"{CELL} {TRIALS} --draw --explain",
     "status": "",
     "log": "",
     "ui": "--port",
+    "export": f"{CELL} --all-domains --selection --out --weights --without-backbone --device",
+    "predict": "--backbone --skip-unreadable --device",
+    "to-domainbed": "--out",
+    "data": "",
+    "data check": "--data-dir --datasets --skip-unreadable",
+    "data download": "--data-dir --datasets",
     "features": f"{DATA} {COMPUTE} --out",
+    "list": "",
     "job": "--address --out",
+}
+# The same holds for these.
+NAMES = {
+    "optdom_core": "Algorithm Task Batch Choice Power UserError SweepFailed "
+    "Bottleneck CAD ConditionalCAD MutualInformation Entropy "
+    "BottleneckLoss CrossEntropy ImageText InfoNCE SimCLR SupCon Labelled probe_worst_case "
+    "Problem worst_target_risk target_with_worst_risk target_worse_than_constant",
+    "optdom.sweeps": "sweep",
+    "optdom.analysis": "load_results load_checkpoints",
 }
 
 
@@ -42,12 +67,22 @@ def run(capsys, *words, code=0):
     return capsys.readouterr()
 
 
+def commands_of(parser, above=""):
+    for action in parser._actions:
+        for name, below in action.choices.items() if isinstance(action, argparse._SubParsersAction) else ():
+            yield above + name, set(below._option_string_actions) - {"-h", "--help"}
+            yield from commands_of(below, f"{name} ")
+
+
+@pytest.mark.parametrize("package", NAMES)
+def test_the_public_names(package):
+    module = importlib.import_module(package)
+    assert set(module.__all__) == set(NAMES[package].split())
+    assert all(callable(getattr(module, name)) for name in module.__all__)
+
+
 def test_the_public_flags():
-    (commands,) = (a for a in arguments.build_parser()._actions if isinstance(a, argparse._SubParsersAction))
-    found = {
-        name: set(parser._option_string_actions) - {"-h", "--help"}
-        for name, parser in commands.choices.items()
-    }
+    found = dict(commands_of(arguments.build_parser()))
     assert found == {name: set(flags.split()) for name, flags in FLAGS.items()}
     assert (tuple(FORMATS), tuple(RULES)) == (arguments.FORMATS, arguments.SELECTIONS)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import timm
 import torch
 from PIL import Image
 from torchvision import transforms
@@ -17,7 +18,7 @@ from optdom.trainables.learner import Learner
 from optdom.trainables.loop import batches
 from optdom.trainables.worker import Worker
 from optdom_core.gathering import worker_rank
-from tiny_images import BACKBONE, Remembering, open_stripes, stripe_spec, write_stripes
+from tiny_images import Remembering, open_stripes, stripe_spec, stripes_command, write_stripes
 
 # Weights under which each penalty matters, with every kind of state and randomness in play.
 STRONG = {
@@ -144,8 +145,6 @@ def test_divergence_and_pruning_end_a_trial(data):
 
 
 def test_a_transformer_takes_another_image_size(data):
-    import timm
-
     vit = replace(
         data, pretrained=type(data.pretrained)(timm.create_model("test_vit", num_classes=0), [0] * 3, [1] * 3)
     )
@@ -177,13 +176,5 @@ def test_a_gpu_follows_the_cpu(data, name):
     ],
 )
 def test_a_mistake_is_refused_before_anything_is_written(capsys, folder, tmp_path, flags, message):
-    given = [
-        "--data-dir",
-        folder / "Stripes",
-        "--backbone",
-        BACKBONE,
-        "--weights",
-        folder / "weights.safetensors",
-    ]
-    assert main(["end-to-end", *map(str, given), "--out", str(tmp_path / "out"), *flags.split()]) == 2
+    assert main([*stripes_command(folder, "erm")[:4], "--out", str(tmp_path / "out"), *flags.split()]) == 2
     assert message in capsys.readouterr().err and not (tmp_path / "out").exists()

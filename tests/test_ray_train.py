@@ -8,44 +8,27 @@ import psutil
 import pytest
 
 from helpers import SMALL, finish, start, wait_for
+from optdom.sweeps import sweep
 from optdom.sweeps.cli import main
 from optdom.trainables.train_trial import read_state
 from optdom_core.store import Store
-from tiny_images import BACKBONE, SETTINGS, write_stripes
-
-ONE_TRIAL = ["--hparams", 1, "--seeds", 1, "--targets", "a", "--address", "local", "--no-mlflow"]
-
-
-def command(folder, algorithm, **settings):
-    data = [
-        "--data-dir",
-        folder / "Stripes",
-        "--backbone",
-        BACKBONE,
-        "--weights",
-        folder / "weights.safetensors",
-    ]
-    fixed = [f"{name}={value}" for name, value in (SETTINGS | settings).items()]
-    return list(map(str, ["end-to-end", *data, "--algorithms", algorithm, *ONE_TRIAL, "--set", *fixed]))
+from tiny_images import has_checkpoint, stripes_command, write_stripes
 
 
 @pytest.mark.ray
 def test_a_trial_whose_worker_is_killed_resumes_and_ends_as_an_undisturbed_one(tmp_path, request):
     words, out = (
-        command(write_stripes(tmp_path), "groupdro", steps=61, checkpoint_steps=20),
+        stripes_command(write_stripes(tmp_path), "groupdro", steps=61, checkpoint_steps=20),
         tmp_path / "runs",
     )
     process = start(*words, "--out", out)
-    # The list names a checkpoint once it is whole.
-    lists = out.glob
-    wait_for(
-        lambda: any("checkpoint_20" in path.read_text() for path in lists("checkpoints/*/*snapshot.json")),
-        "a checkpoint",
-    )
+    wait_for(lambda: has_checkpoint(out), "a checkpoint")
     (state, *_) = out.glob("checkpoints/*/*/state.pt")
     damaged = bytearray(state.read_bytes())
     (worker,) = (
-        p for p in psutil.Process(process.pid).children(recursive=True) if "RayTrainWorker" in p.cmdline()[0]
+        p
+        for p in psutil.Process(process.pid).children(recursive=True)
+        if "RayTrainWorker" in "".join(p.cmdline()[:1])
     )
     worker.kill()
     finish(process)
@@ -66,7 +49,7 @@ def test_a_trial_whose_worker_is_killed_resumes_and_ends_as_an_undisturbed_one(t
 def test_one_table_holds_both_kinds_of_row_and_a_cell_finds_its_images(capsys, tmp_path, without_ray):
     folder, out = write_stripes(tmp_path / "data"), str(tmp_path / "runs")
     (folder / "Stripes/b/down/page.jpg").write_text("<html>")
-    words = [*command(folder, "erm"), "--out", out, "--skip-unreadable"]
+    words = [*stripes_command(folder, "erm"), "--out", out, "--skip-unreadable"]
     assert main(words) == 0
     assert main(["sweep", *words[1 : words.index("--set")], "--out", out, "--skip-unreadable"]) == 0
     labels = [line.split("  ")[0] for line in capsys.readouterr().out.splitlines() if line.startswith("erm")]
@@ -102,8 +85,6 @@ def test_a_search_through_tune_extends_from_python_to_what_one_process_finds(tmp
     code = f"from optdom.sweeps import sweep\nfor n in (2, 7): sweep(out='runs', hparams=n, **{options})"
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "14 trials: 4 done" in done.stderr, done.stderr
-
-    from optdom.sweeps import sweep
 
     request.getfixturevalue("without_ray")
     sweep(out=tmp_path / "alone", hparams=7, **options)

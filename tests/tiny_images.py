@@ -49,6 +49,23 @@ def stripe_spec(data, algorithm, **settings):
     return sweep.expand([data.info])[0]
 
 
+def stripes_command(folder, algorithm, **settings):
+    """One trial."""
+    data = f"--data-dir={folder}/Stripes", f"--backbone={BACKBONE}", f"--weights={folder}/weights.safetensors"
+    grid = f"--algorithms {algorithm} --hparams 1 --seeds 1 --targets a --address local --no-mlflow --set"
+    return [
+        "end-to-end",
+        *data,
+        *grid.split(),
+        *(f"{n}={value}" for n, value in (SETTINGS | settings).items()),
+    ]
+
+
+def has_checkpoint(folder):
+    """Ray Train's list names a checkpoint once it is whole."""
+    return any('"checkpoint_20' in path.read_text() for path in folder.rglob("*snapshot.json"))
+
+
 class Remembering(Context):
     """Keeps every saved state, through the same serialisation as a checkpoint."""
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
 from optdom_core.errors import UserError
 
@@ -66,7 +66,7 @@ def decode_bytes(content: bytes, name: str, *, small: bool = False) -> tuple[Ima
         raise OSError(f"cannot be decoded ({error})") from None
 
 
-def _open(content: bytes, small: bool) -> Image.Image:
+def _open(content: bytes, small: bool) -> ImageFile.ImageFile:
     too_large = OSError(f"has more than the limit of {MAX_PIXELS:,} pixels")
     Image.init()
     try:

@@ -72,7 +72,7 @@ class ImageDomains(Domains):
                 (_, width) = encoder(torch.zeros(1, 3, size, size)).shape
         except (AssertionError, RuntimeError, ValueError) as error:
             raise UserError(f"{self.info.backbone} cannot take images of {size} x {size}: {error}") from None
-        return encoder.requires_grad_().train().to(memory_format=torch.channels_last), width  # type: ignore[call-overload]
+        return encoder.requires_grad_().train().to(memory_format=torch.channels_last), width
 
 
 def open_image_domains(

@@ -77,8 +77,9 @@ def _on_each_worker(config: dict[str, Any]) -> dict[str, Any]:
 def run_on_ray_train(spec: RunSpec, data: ray.ObjectRef, worker: Worker, training: Training) -> Record:
     """Starts from the trial's last checkpoint, if it has one. A lost worker raises Ray's own error."""
     system, root = training.location()
-    trainer = TorchTrainer(
-        _on_each_worker,
+    # Ray's annotations still describe Train's first version, whose function returns nothing.
+    trainer: Any = TorchTrainer(
+        _on_each_worker,  # type: ignore[arg-type]
         train_loop_config={"spec": spec, "data": data, "worker": worker},
         scaling_config=train.ScalingConfig(
             num_workers=training.workers,
