@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import matplotlib
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -24,7 +25,7 @@ def panels(
         row = list(figure.subplots(1, count, sharey=True, squeeze=False)[0])
         row[0].set_ylabel(label)
         yield row
-        legend = {}
+        legend: dict[str, Artist] = {}
         for axes in row:
             axes.grid(axis="y", alpha=0.3)
             axes.set_axisbelow(True)
@@ -32,7 +33,11 @@ def panels(
             legend |= dict(zip(labels, handles, strict=True))
         if legend:
             figure.legend(
-                legend.values(), legend, loc="outside lower center", ncols=len(legend), frameon=False
+                list(legend.values()),
+                list(legend),
+                loc="outside lower center",
+                ncols=len(legend),
+                frameon=False,
             )
         title = plot_text(ablation.name).replace("\n", " ")
         figure.suptitle(f"{title}: means and standard errors over seeds", fontsize="medium", wrap=True)

@@ -1,8 +1,8 @@
 """Weighted multinomial logistic regression, by a primal-dual interior-point method.
 
-Weights as unequal as 1 and 1e-5 defeat a first-order method: it stalls once the heavy examples are fitted,
-before the light ones have acted. Newton's method stalls too where logits reach the thousands, because the
-loss is then nearly piecewise linear. So each example gets probabilities q and slacks s of its own, and
+With weights as unequal as 1 and 1e-5, L-BFGS stops once the heavy examples are fitted, wherever the light
+ones have got to. Newton's method stalls where logits reach the thousands, because the loss is then nearly
+piecewise linear. So each example gets probabilities q and slacks s of its own, and
 Mehrotra's predictor and corrector follow these equations as mu falls to 0, where q is the logits' softmax:
 
     the sum over examples of weight (q - onehot) x = 0        logits - ln q + s is the same for every class

@@ -78,7 +78,7 @@ class AblationGrid:
         givens = parse_setting_lists(flags.set, defaults | {"lmbda": 1.0, "fixed_domain": ""})
         sources = feature_sources(flags) if stored else image_sources(flags, preset.backbone)
 
-        specs = {}
+        specs: dict[str, RunSpec] = {}
         for source, given in product(sources, givens):
             # A value that is the paper's own makes no row of its own.
             settings = {
