@@ -12,7 +12,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from helpers import TESTS, toy_data
+from helpers import TESTS, slow, toy_data
 from laion_helpers import BY_HAND, Alone, load_colours, write_imagenet, write_shards
 from optdom.analysis.laion import chosen, draw, tables
 from optdom.analysis.results import Trial, group_rows
@@ -192,6 +192,7 @@ def test_the_command_checks_everything_before_it_runs(root, tmp_path, capsys):
 
 
 @pytest.mark.ray
+@slow
 def test_two_workers_on_ray_train_what_one_does(root, data, tmp_path):
     words = ["laion", "--data-dir", root, "--backbone", "colours", "--out", tmp_path, "--algorithms", "base"]
     words += ["--address", "local", "--no-mlflow", "--workers", "2", "--workers-per-trial", "2"]
