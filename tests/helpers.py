@@ -43,9 +43,8 @@ TINY_CLIP = {
 }
 
 
-slow = pytest.mark.skipif(
-    not os.environ.get("OPTDOM_TEST_SLOW"), reason="takes minutes; set OPTDOM_TEST_SLOW=1 to run it"
-)
+RUN_SLOW = bool(os.environ.get("OPTDOM_TEST_SLOW"))
+slow = pytest.mark.skipif(not RUN_SLOW, reason="takes minutes; set OPTDOM_TEST_SLOW=1 to run it")
 
 
 def golden(name):

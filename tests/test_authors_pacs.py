@@ -5,7 +5,7 @@ from statistics import fmean
 
 import pytest
 
-from helpers import TESTS, optdom
+from helpers import RUN_SLOW, TESTS, optdom, slow
 from optdom_core.store import Store
 
 pytestmark = pytest.mark.ray
@@ -16,6 +16,7 @@ def results(shared, tmp_path_factory):
     out = tmp_path_factory.mktemp("pacs")
     # Checkpoints do not touch training. These two leave the last losses as means over five epochs.
     flags = [
+        *("--algorithms", "probe", "cad", *["base"] * RUN_SLOW),
         "--hparams",
         1,
         "--seeds",
@@ -30,6 +31,8 @@ def results(shared, tmp_path_factory):
     records = {(record.spec.algorithm, *record.spec.held_out): record for record in Store(out).records()}
     pairs = {}
     for line in csv.DictReader((TESTS / "golden/pacs-resnet18.csv").read_text().splitlines()):
+        if line["algorithm"] == "base" and not RUN_SLOW:
+            continue
         record = records[line["algorithm"], line["target"]]
         last, target = record.checkpoints[-1], record.spec.domains.index(line["target"])
         ours = {
@@ -52,7 +55,7 @@ def test_probe(results, name):
     assert ours == pytest.approx(theirs, abs=0.3)
 
 
-@pytest.mark.parametrize("algorithm", ["base", "cad"])
+@pytest.mark.parametrize("algorithm", [pytest.param("base", marks=slow), "cad"])
 def test_trained_rows(results, algorithm):
     for name in ("target_in_accuracy", "target_out_accuracy"):
         ours, theirs = results[algorithm, name]

@@ -27,6 +27,7 @@ from helpers import (
     need_model,
     optdom,
     record_count,
+    slow,
     start,
     table_of,
     wait_for,
@@ -147,6 +148,7 @@ def test_from_images_to_a_table(shared, tmp_path):
     np.testing.assert_array_equal(ours["labels"], theirs["labels"][rows])
 
 
+@slow
 def test_zero_shot_from_a_local_open_clip_model(tmp_path):
     (tmp_path / "tiny").mkdir()
     (tmp_path / "tiny/open_clip_config.json").write_text(

@@ -1,15 +1,17 @@
 """A long trial as a Ray Train TorchTrainer, which gives it its workers and keeps its checkpoints."""
 
+import os
 import pickle
 import tempfile
 import zipfile
 from pathlib import Path
 from typing import Any
 
+import psutil
 import ray
 import torch
 from ray import train
-from ray.train.torch import TorchTrainer, get_device
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
 from optdom_core.errors import TrialError, describe_error
 from optdom_core.records import Record
@@ -63,6 +65,26 @@ def read_state(path: Path) -> dict[str, Any] | None:
     return saved if saved.get("format") == FORMAT else None
 
 
+def _use_rays_interface() -> None:
+    """Gloo would listen on the host name's address, which on many machines is loopback."""
+    address = ray.util.get_node_ip_address()
+    for name, entries in psutil.net_if_addrs().items():
+        if any(entry.address == address for entry in entries):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+
+
+class _Backend(TorchConfig().backend_cls):  # type: ignore[misc]
+    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
+        worker_group.execute(_use_rays_interface)
+        super().on_start(worker_group, backend_config)
+
+
+class _Config(TorchConfig):
+    @property
+    def backend_cls(self) -> type:
+        return _Backend
+
+
 def _on_each_worker(config: dict[str, Any]) -> dict[str, Any]:
     torch.backends.cudnn.benchmark = True
     try:
@@ -81,6 +103,7 @@ def run_on_ray_train(spec: RunSpec, data: ray.ObjectRef, worker: Worker, trainin
     trainer: Any = TorchTrainer(
         _on_each_worker,  # type: ignore[arg-type]
         train_loop_config={"spec": spec, "data": data, "worker": worker},
+        torch_config=_Config(),
         scaling_config=train.ScalingConfig(
             num_workers=training.workers,
             use_gpu=training.use_gpu,
