@@ -53,8 +53,8 @@ rsync_filter: [.gitignore]
 setup_commands:
   - bash ~/optdom/cluster/install.sh
 head_setup_commands:
-  - mkdir -p ~/data ~/runs ~/checkpoints
-  - echo 'export OPTDOM_CHECKPOINTS=$HOME/checkpoints' >> ~/optdom-env/profile
+  - mkdir -p ~/data ~/runs
+  - mkdir -p ~/checkpoints && echo 'export OPTDOM_CHECKPOINTS=$HOME/checkpoints' >> ~/optdom-env/profile
   - echo 'export MLFLOW_TRACKING_URI=http://127.0.0.1:5000' >> ~/optdom-env/profile
   # Workers read the images, and write end-to-end checkpoints. The security group keeps NFS inside the cluster.
   - sudo apt-get -o DPkg::Lock::Timeout=600 update -q && sudo apt-get -o DPkg::Lock::Timeout=600 install -qy nfs-kernel-server
