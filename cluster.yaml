@@ -70,4 +70,5 @@ worker_start_ray_commands:
   - ray stop
   - mkdir -p ~/data && (mountpoint -q ~/data || sudo mount -t nfs -o ro "$RAY_HEAD_IP:$HOME/data" ~/data)
   # Ray Train must see another node's new file at once, so a failed look-up is not cached.
-  - mkdir -p ~/checkpoints && (mountpoint -q ~/checkpoints || sudo mount -t nfs -o lookupcache=positive "$RAY_HEAD_IP:$HOME/checkpoints" ~/checkpoints)  - ulimit -n "$(ulimit -Hn)"; ray start --address="$RAY_HEAD_IP:6379"
+  - mkdir -p ~/checkpoints && (mountpoint -q ~/checkpoints || sudo mount -t nfs -o lookupcache=positive "$RAY_HEAD_IP:$HOME/checkpoints" ~/checkpoints)
+  - ulimit -n "$(ulimit -Hn)"; ray start --address="$RAY_HEAD_IP:6379"
