@@ -59,6 +59,10 @@ class Power:
 Space = Mapping[str, Value | Choice | Power]
 
 
+def drawn_entries(space: Space) -> dict[str, Choice | Power]:
+    return {name: entry for name, entry in space.items() if isinstance(entry, Choice | Power)}
+
+
 def draw_from(space: Space, *, draw: int = 0, seed: int = 0) -> dict[str, Value]:
     """Draw 0 is the defaults. Each name has a seed of its own, so adding one moves no other."""
     hparams = {}

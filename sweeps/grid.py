@@ -9,7 +9,7 @@ from optdom_core.benchmarks import fold_name
 from optdom_core.errors import UserError, unknown_name
 from optdom_core.protocol_end_to_end import search_space
 from optdom_core.rows import row_named
-from optdom_core.spaces import Choice, Power, draw_from
+from optdom_core.spaces import draw_from, drawn_entries
 from optdom_core.specs import DataInfo, RunSpec, Value
 
 MOST_TRIALS = 200_000
@@ -71,7 +71,7 @@ class Sweep:
 
     def draws_of(self, algorithm: str) -> int:
         space = search_space(self.experiment, "", "", algorithm)
-        return self.draws if any(isinstance(entry, Choice | Power) for entry in space.values()) else 1
+        return self.draws if drawn_entries(space) else 1
 
     def _held_out(self, info: DataInfo) -> list[tuple[str, ...]]:
         wanted = set(map(fold_name, self.targets or info.domains))
@@ -81,8 +81,7 @@ class Sweep:
 
     def trials(self, info: DataInfo, algorithm: str, held_out: tuple[str, ...]) -> Iterator[RunSpec]:
         row, space = row_named(algorithm), search_space(self.experiment, info.name, info.backbone, algorithm)
-        searched = any(isinstance(entry, Choice | Power) for entry in space.values())
-        search = self.search if searched else "random"
+        search = self.search if drawn_entries(space) else "random"
         own = {"algorithm": row.code, "backbone": info.code}
         for seed, draw in product(range(self.seeds), range(self.draws_of(algorithm))):
             # A searched trial has the defaults until its turn comes.

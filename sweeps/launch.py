@@ -9,7 +9,7 @@ from optdom_core.files import cache_home
 from optdom_core.plugins import Plugin
 from optdom_core.specs import RunSpec
 
-from .arguments import has_no_data, out_of
+from .arguments import out_of
 from .execution import Execution
 from .placement import Compute, is_job_address, resolve_address
 from .run_sweep import dry_run, run_sweep
@@ -32,14 +32,8 @@ def execution_of(flags: Namespace, plugins: Sequence[Plugin] = ()) -> Execution:
     )
 
 
-def _need_data(flags: Namespace) -> None:
-    if has_no_data(flags):
-        raise UserError("give --data-dir, or set OPTDOM_DATA")
-
-
 def feature_sources(flags: Namespace) -> list[Source]:
     """Stored features, or images through a frozen backbone."""
-    _need_data(flags)
     return open_sources(
         flags.data_dir,
         flags.datasets,
@@ -52,7 +46,6 @@ def feature_sources(flags: Namespace) -> list[Source]:
 
 def image_sources(flags: Namespace, default_backbone: str) -> list[Source]:
     """Images, with a backbone to train on them."""
-    _need_data(flags)
     from optdom.trainables.image_domains import open_image_domains
 
     return open_image_domains(

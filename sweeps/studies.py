@@ -14,7 +14,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from optdom_core.protocol_end_to_end import search_space
 from optdom_core.records import Record
-from optdom_core.spaces import Choice, Power
+from optdom_core.spaces import Choice, Power, drawn_entries
 from optdom_core.specs import RunSpec, Value
 
 # The defaults and then random draws. Optuna's own ten would use up DomainBed's whole budget.
@@ -62,8 +62,8 @@ def propose(planned: RunSpec, history: Sequence[Record]) -> RunSpec:
     space = search_space(planned.experiment, planned.dataset, planned.backbone, planned.algorithm)
     distributions = {
         name: _distribution(entry)
-        for name, entry in space.items()
-        if isinstance(entry, Choice | Power) and name not in planned.settings
+        for name, entry in drawn_entries(space).items()
+        if name not in planned.settings
     }
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     sampler = optuna.samplers.TPESampler(n_startup_trials=_BEFORE_TPE, seed=planned.stream("search"))
