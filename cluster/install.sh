@@ -11,7 +11,7 @@ if ! uv=$(command -v uv); then
 fi
 [ -x "$environment/bin/python" ] || "$uv" venv --quiet --python 3.11 "$environment"
 "$uv" pip install --quiet --python "$environment/bin/python" \
-  --constraint "$checkout/cluster/constraints.txt" --editable "$checkout[aws]"
+  --constraint "$checkout/cluster/constraints.txt" --editable "$checkout"
 
 cat > "$environment/profile" <<'PROFILE'
 export PATH="$HOME/optdom-env/bin:$PATH"

@@ -26,6 +26,10 @@ def open_folder(location: str | Path) -> Folder:
     return ObjectFolder(str(location)) if "://" in str(location) else LocalFolder(Path(location))
 
 
+def write_into(location: str, name: str, content: bytes) -> None:
+    open_folder(location).write(name, content)
+
+
 @contextmanager
 def _naming(action: str, where: object) -> Iterator[None]:
     try:

@@ -90,13 +90,26 @@ def data_flags(parser: argparse.ArgumentParser, backbones: str = _FROZEN_BACKBON
     )
 
 
+def cluster_flag(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--cluster",
+        type=Path,
+        metavar="FILE",
+        help="the cluster of this file; default: the one that `ray up` has started from this checkout",
+    )
+
+
 def compute_flags(parser: argparse.ArgumentParser, *, trials: bool = True) -> None:
     compute = parser.add_argument_group("where it runs")
-    compute.add_argument(
+    place = compute.add_mutually_exclusive_group()
+    place.add_argument(
         "--address",
         help="local; auto or HOST:PORT to join a Ray cluster; for a sweep, http://HOST:PORT to submit it. "
-        "Default: RAY_ADDRESS, or auto on the head of `ray up`, or else local",
+        "Default: RAY_ADDRESS, or auto on the head of `ray up`",
     )
+    if trials:
+        cluster_flag(place)
+        place.add_argument("--local", action="store_true", help="run on this machine, even with a cluster up")
     compute.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
     compute.add_argument(
         "--workers", type=int, help="the most workers at once; default: one a core, or one a GPU"
@@ -112,7 +125,7 @@ def compute_flags(parser: argparse.ArgumentParser, *, trials: bool = True) -> No
             "--checkpoint-dir",
             default=os.environ.get("OPTDOM_CHECKPOINTS"),
             metavar="FOLDER",
-            help="where such trials keep their state: a folder or URI that every node can write to. "
+            help="where such trials keep their state: a folder on the driver's machine, or a URI. "
             "Default: OPTDOM_CHECKPOINTS, or else checkpoints/ in the output folder",
         )
         compute.add_argument(

@@ -16,6 +16,7 @@ from optdom_core.errors import SweepFailed, UserError
 
 from .arguments import EXPERIMENTS, build_parser
 from .placement import is_job_address, resolve_address
+from .remote.choice import chosen_cluster
 
 log = logging.getLogger("optdom")
 
@@ -38,6 +39,18 @@ def messages_shown() -> Iterator[None]:
         log.setLevel(before[2])
 
 
+@contextmanager
+def stopped_by_signals() -> Iterator[None]:
+    """Slurm and `ray job stop` send SIGTERM, and a script's background command starts with SIGINT ignored."""
+    stops = (signal.SIGINT, signal.SIGTERM)
+    previous = {stop: signal.signal(stop, signal.default_int_handler) for stop in stops}
+    try:
+        yield
+    finally:
+        for stop, handler in previous.items():
+            signal.signal(stop, handler)
+
+
 def parse(words: list[str], worker: type[Worker] = Worker) -> Namespace:
     """The flags, with a --config file spelt out. `arguments` has the words that say the same."""
     parser = build_parser(words[0] if words else None)
@@ -46,33 +59,42 @@ def parse(words: list[str], worker: type[Worker] = Worker) -> Namespace:
         from .config_file import with_config
 
         flags = parser.parse_args(words := with_config(words, flags))
+    if getattr(flags, "local", False):
+        flags.address = "local"
     flags.worker, flags.arguments = worker, words
     return flags
 
 
 def run_command(flags: Namespace) -> None:
-    if flags.command in EXPERIMENTS:
-        if is_job_address(address := resolve_address(flags.address)):
-            from .remote_jobs import submit
+    if flags.command not in EXPERIMENTS:
+        return flags.run(flags)
+    if cluster := chosen_cluster(flags):
+        from .remote.needs import sweep_needs
+        from .remote.sweep import run_on_cluster
 
-            return submit(address, flags)
-        if flags.detach:
-            raise UserError("--detach is for a sweep that is submitted with --address http://HOST:PORT")
+        needs = sweep_needs(flags)
+        if not (flags.dry_run and needs.has_data):
+            return run_on_cluster(cluster, flags, needs)
+        log.info("The sweep would run on %s. Its data is here, so this dry run is too.", cluster)
+    elif is_job_address(address := resolve_address(flags.address)):
+        from .remote.jobs import submit
+
+        return submit(address, flags)
+    elif flags.detach:
+        raise UserError(
+            "--detach is for a sweep on a cluster: run `ray up`, or give --address http://HOST:PORT"
+        )
     flags.run(flags)
 
 
 @messages_shown()
+@stopped_by_signals()
 def main(arguments: Sequence[str] | None = None, *, worker: type[Worker] = Worker) -> int:
     """Exits with 1 if trials failed, 2 for a mistake of the user's, and 130 when stopped.
 
     `worker` is for tests and benchmarks, whose trials must wait or fail on purpose.
     """
     arguments = list(sys.argv[1:] if arguments is None else arguments)
-
-    # Slurm and `ray job stop` send SIGTERM, and a script's background command starts with SIGINT ignored.
-    previous = {
-        stop: signal.signal(stop, signal.default_int_handler) for stop in (signal.SIGINT, signal.SIGTERM)
-    }
     try:
         run_command(parse(arguments, worker))
     except UserError as error:
@@ -92,9 +114,6 @@ def main(arguments: Sequence[str] | None = None, *, worker: type[Worker] = Worke
         # As under `| head`. Python would complain again as it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    finally:
-        for stop, handler in previous.items():
-            signal.signal(stop, handler)
     return 0
 
 

@@ -12,6 +12,7 @@ import yaml
 from optdom_core.errors import UserError, unknown_name
 
 _LARGEST_FILE = 2**20
+_PLACES = ("address", "cluster", "local")
 
 
 class _Loader(yaml.BaseLoader):
@@ -57,7 +58,7 @@ def _listed(key: str, value: Any) -> list[str]:
 
 def _beside(folder: Path, key: str, text: str) -> str:
     """A path in a file is relative to the file."""
-    is_path = key in ("data_dir", "weights", "out", "checkpoint_dir") or ".py:" in text
+    is_path = key in ("data_dir", "weights", "out", "checkpoint_dir", "cluster") or ".py:" in text
     return str(folder / text) if is_path and "://" not in text and not text.startswith("~") else text
 
 
@@ -101,6 +102,9 @@ def with_config(words: list[str], flags: argparse.Namespace) -> list[str]:
     """The command with its file spelt out. A flag on the command line wins over the file's."""
     path: Path = flags.config.expanduser()
     options = read_config(path)
+    # These are three ways to say where a sweep runs, so any of them on the command line replaces all.
+    if any(getattr(flags, name) for name in _PLACES):
+        options = {key: value for key, value in options.items() if key not in _PLACES}
     try:
         from_file = as_flags(options, flags.parser, path.parent)
     except UserError as error:

@@ -53,16 +53,16 @@ def execute(
 
     from .launcher import run_jobs
 
-    references, skipped, training = {}, {}, None
+    references, skipped, on_ray_train = {}, {}, False
     costs: dict[str, float] = {}
     for fingerprint in dict.fromkeys(spec.data for spec in specs):
         data = load(fingerprint)
         references[fingerprint], skipped[fingerprint] = ray.put(data), data.info.skipped
         width = data.features.shape[1] if isinstance(data, DomainSet) else 0
         costs |= {spec.id: trial_cost(spec, data.info, width) for spec in specs if spec.data == fingerprint}
-        if not isinstance(data, DomainSet):
-            training = _training(how.compute, placement, store, data.needed_files)
+        on_ray_train |= not isinstance(data, DomainSet)
         del data
+    training = _training(how.compute, placement, store) if on_ray_train else None
     if training:
         # Left by a kill just after a record was written. A rerun must not start from them.
         for spec in specs:
@@ -70,8 +70,8 @@ def execute(
                 training.discard(spec.id)
 
     ready, follow = _in_turn(specs, store)
-    # Smaller stacks where whole ones would leave GPUs without work.
-    share = -(-len(specs) // max(1, placement.workers))
+    # Smaller stacks where whole ones would leave GPUs without work, counting those that may yet be started.
+    share = -(-len(specs) // max(1, placement.workers, placement.possible_workers))
     stack = how.compute.stack or (min(LARGEST_GPU_STACK, share) if placement.device == "cuda" else 1)
     turns = [[spec for spec in ready if (spec.id in last) == is_last] for is_last in (False, True)]
     queue = JobQueue([job for turn in turns for job in make_jobs(turn, costs, stack=stack)])
@@ -107,16 +107,14 @@ def _in_turn(
     return drawn + studies.first(), studies.after
 
 
-def _training(compute: Compute, placement: Placement, store: Store, files: Sequence[Path]) -> "Training":
-    from optdom.trainables.checkpoints import SHARE_IT, Training
-    from optdom.trainables.visibility import check_nodes
+def _training(compute: Compute, placement: Placement, store: Store) -> "Training":
+    from optdom.trainables.checkpoints import Training
 
     if not placement.on_cluster and compute.workers_per_trial > placement.workers:
         raise UserError(
             f"--workers-per-trial {compute.workers_per_trial}: this machine has {placement.workers} workers, "
             "so a trial would wait for ever"
         )
-    check_nodes(files, placement.device, "The data must be at the same path on every node.")
     plan, place = store.read_plan(), compute.checkpoint_dir or store.location
     # Two output folders may hold the same trial, and share a --checkpoint-dir.
     below = plan.sweep_id if plan and compute.checkpoint_dir else "checkpoints"
@@ -128,6 +126,10 @@ def _training(compute: Compute, placement: Placement, store: Store, files: Seque
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UserError(f"cannot write {folder}: {error.strerror}") from None
-        check_nodes([folder], placement.device, SHARE_IT)
         storage = str(folder)
-    return Training(workers=compute.workers_per_trial, use_gpu=placement.device == "cuda", storage=storage)
+    return Training(
+        workers=compute.workers_per_trial,
+        use_gpu=placement.device == "cuda",
+        storage=storage,
+        on_cluster=placement.on_cluster,
+    )

@@ -15,6 +15,7 @@ def sweep(experiment: str = "frozen", **options: Any) -> "DataFrame":
 
     The options are the flags of `optdom sweep` or `optdom end-to-end`, with underscores. `set` maps each
     hyperparameter to a value or a list. A mistake raises UserError, and failed trials raise SweepFailed.
+    It runs on a cluster of `ray up` only if `cluster` names the cluster's file.
     """
     from optdom.analysis import load_results
 
@@ -29,7 +30,10 @@ def sweep(experiment: str = "frozen", **options: Any) -> "DataFrame":
     given = {name: value for name, value in options.items() if value is not None}
     config = [f"--config={given.pop('config')}"] if "config" in given else []
     flags = parse([command, *config, *as_flags(given, build_parser(command).parse_args([command]).parser)])
-    if flags.dry_run or is_job_address(resolve_address(flags.address)):
+    if not flags.cluster:
+        # A program runs where it is started unless it asks otherwise, whatever `ray up` has done.
+        flags.address = resolve_address(flags.address)
+    if flags.dry_run or flags.detach or is_job_address(flags.address or ""):
         raise UserError("a dry run or a submitted job has no results to return; use the command line")
     with messages_shown():
         run_command(flags)

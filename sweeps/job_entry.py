@@ -1,23 +1,29 @@
 """What a Ray job runs on the head: `[--status | --pack] COMMAND FLAGS...`."""
 
+import io
+import json
 import os
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
-from optdom_core.errors import UserError
+from optdom_core.errors import SweepFailed, UserError
 from optdom_core.store import Store
 
 from .arguments import out_of
-from .cli import main, parse
-from .shipping import UPLOADED
-from .transfer import pack
+from .cli import main, messages_shown, parse, run_command, stopped_by_signals
+from .remote.transfer import pack
+from .shipping import FLAGS, OUTCOME, UPLOADED
 
 
 def run(words: list[str]) -> int:
     question = words.pop(0) if words[0].startswith("--") else None
-    words = [word.replace(UPLOADED, str(Path.cwd())) for word in words]
+    uploaded = str(Path.cwd())
+    words = [word.replace(UPLOADED, uploaded) for word in words]
     # Ray deletes a job's own folder, and results must outlive it.
     os.chdir(Path.home())
+    if given := os.environ.get(FLAGS):
+        return _run_for_laptop(words, json.loads(given.replace(UPLOADED, json.dumps(uploaded)[1:-1])))
     if question is None:
         return main([*words, "--address", "auto"])
     out = out_of(parse(words))
@@ -29,6 +35,25 @@ def run(words: list[str]) -> int:
         print(error, file=sys.stderr)
         return 2
     return 0
+
+
+def _run_for_laptop(words: list[str], given: dict[str, object]) -> int:
+    """A job has one log for both of its streams, so the results and any error go last, on a marked line."""
+    flags = parse(words)
+    for name, value in given.items():
+        setattr(flags, name, Path(str(value)) if value and name in ("data_dir", "weights") else value)
+    # The laptop logs to MLflow as the records arrive there.
+    vars(flags).update(address="auto", cluster=None, detach=False, no_mlflow=True)
+    printed, error, code = io.StringIO(), None, 0
+    try:
+        with messages_shown(), stopped_by_signals(), redirect_stdout(printed):
+            run_command(flags)
+    except (UserError, SweepFailed) as problem:
+        error, code = str(problem), 2 if isinstance(problem, UserError) else 1
+    except KeyboardInterrupt:
+        code = 130
+    print(OUTCOME + json.dumps({"printed": printed.getvalue(), "error": error}), flush=True)
+    return code
 
 
 if __name__ == "__main__":

@@ -69,7 +69,7 @@ def run_laion(flags: Namespace, usual: LaionGrid) -> None:
 
     from optdom.trainables.laion_data import open_laion
 
-    # Workers write the encoders, so these go where the workers' checkpoints can.
+    # Each trial's encoder is kept beside its checkpoints.
     keep_in = open_folder(flags.checkpoint_dir or out_of(flags)).location
     source = open_laion(
         flags.data_dir.expanduser(),

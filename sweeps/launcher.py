@@ -35,7 +35,8 @@ _TUNE_ENVIRONMENT = {
 _WAITING_JOBS = 16
 _WAITING_TRAINERS = 4
 # A trial that only waits for its TorchTrainer. It holds no core or GPU, so it can never starve the workers.
-_WAITER: dict[str, float] = {"cpu": 0, "memory": 2**20}
+# It stays on the head, with the trainer's controller, where no cloud reclaims it and it keeps no worker up.
+_WAITER: dict[str, float] = {"node:__internal_head__": 0.001}
 
 
 class _Stop(BaseException):
@@ -158,14 +159,14 @@ def run_jobs(
     trainable = tune.with_parameters(
         JobTrainable, datasets=datasets, worker=worker, training=training, environment=environment
     )
-    resources = _WAITER if training else {"cpu": 1, "gpu": float(placement.device == "cuda")}
+    bundle = _WAITER if training else {"CPU": 1, "GPU": float(placement.device == "cuda")}
     waiting = _WAITING_JOBS if placement.on_cluster else 2
     with (
         tempfile.TemporaryDirectory(prefix="optdom-tune-") as scratch,
         patched_environment(_TUNE_ENVIRONMENT),
     ):
         tuner = tune.Tuner(
-            tune.with_resources(trainable, resources),
+            tune.with_resources(trainable, tune.PlacementGroupFactory([bundle])),
             tune_config=tune.TuneConfig(
                 search_alg=_QueueSearcher(dispatcher),
                 scheduler=ForgetfulScheduler(waiting),

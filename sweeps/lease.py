@@ -17,7 +17,7 @@ from optdom_core.errors import UserError
 from optdom_core.folders import LocalFolder
 from optdom_core.store import Store
 
-_HEARTBEAT = "heartbeat.json"
+HEARTBEAT = "heartbeat.json"
 _BEAT_SECONDS = 3
 _STALE_SECONDS = 60
 
@@ -49,12 +49,12 @@ class Lease:
             running=running,
             seconds_left=left,
         )
-        store.folder.write(_HEARTBEAT, json.dumps(vars(beat)).encode())
+        store.folder.write(HEARTBEAT, json.dumps(vars(beat)).encode())
 
 
 def live_heartbeat(store: Store) -> Heartbeat | None:
     try:
-        beat = Heartbeat(**json.loads(store.folder.read(_HEARTBEAT) or b""))
+        beat = Heartbeat(**json.loads(store.folder.read(HEARTBEAT) or b""))
     except (TypeError, ValueError):
         return None
     died_here = beat.host == platform.node() and not psutil.pid_exists(beat.pid)
@@ -88,7 +88,7 @@ def exclusive(store: Store) -> Iterator[Lease]:
             stop.set()
             heart.join(timeout=2)
             with suppress(UserError):
-                folder.remove(_HEARTBEAT)
+                folder.remove(HEARTBEAT)
 
 
 def _claim(store: Store, lease: Lease) -> None:

@@ -6,10 +6,11 @@ import secrets
 import signal
 import site
 import socket
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,16 +19,16 @@ import psutil
 from optdom_core.errors import UserError
 from optdom_core.processes import kill_all
 
+from .autoscaler import BOOTSTRAP_CONFIG, read_limits
 from .shipping import stage_code
 
 log = logging.getLogger("optdom")
 
-# `ray up` leaves this on the head.
-_BOOTSTRAP_CONFIG = "ray_bootstrap_config.yaml"
 # Under `uv run`, Ray would otherwise upload the working folder and install it again for each worker.
 RAY_ENVIRONMENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 # One for the process: Ray keeps the first token that it reads.
 _TOKEN = secrets.token_hex(32)
+_KINDS = {"cpu": "CPU", "cuda": "GPU"}
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
@@ -60,12 +61,14 @@ class Placement:
     device: str
     workers: int
     most_workers: int | None
+    # The GPU workers that an autoscaler could provide in all.
+    possible_workers: int = 0
 
 
 def resolve_address(given: str | None) -> str:
     if address := given or os.environ.get("RAY_ADDRESS"):
         return address
-    return "auto" if (Path.home() / _BOOTSTRAP_CONFIG).exists() else "local"
+    return "auto" if (Path.home() / BOOTSTRAP_CONFIG).exists() else "local"
 
 
 def is_job_address(address: str) -> bool:
@@ -98,6 +101,8 @@ def ray_session(compute: Compute) -> Iterator[Placement]:
         patched_environment(environment),
         tempfile.TemporaryDirectory(prefix="optdom-", dir=parent, ignore_cleanup_errors=True) as scratch,
         warnings.catch_warnings(),
+        # Ray prints messages such as "A worker died" on standard output, which is for results alone.
+        redirect_stdout(sys.stderr),
     ):
         import ray
 
@@ -113,7 +118,8 @@ def ray_session(compute: Compute) -> Iterator[Placement]:
                 _start_local(compute, Path(scratch))
             # Ray's own handler would exit without a word.
             signal.signal(signal.SIGTERM, on_terminate)
-            yield _describe(compute, on_cluster)
+            with _cluster(compute) if on_cluster else nullcontext(_this_machine(compute)) as placement:
+                yield placement
         finally:
             started = set(psutil.Process().children(recursive=True)) - before
             # Busy workers and Ray's agents would outlive the shutdown by a minute.
@@ -131,7 +137,7 @@ def _start_local(compute: Compute, scratch: Path) -> None:
     import ray
 
     # Ray asks cloud metadata addresses as it starts, unless its HOME holds this file.
-    (scratch / _BOOTSTRAP_CONFIG).write_text("{}")
+    (scratch / BOOTSTRAP_CONFIG).write_text("{}")
     private = {"HOME": str(scratch), "PYTHONUSERBASE": site.getuserbase()}
     with patched_environment(private | _ONE_THREAD):
         ray.init(
@@ -165,47 +171,67 @@ def _join_cluster(address: str, scratch: Path) -> None:
         )
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise UserError(
-            f"cannot reach a Ray cluster at {address}: {error}\n"
-            "To run on this machine instead, give --address local."
+            f"cannot reach a Ray cluster at {address}: {error}\nTo run on this machine instead, give --local."
         ) from None
     _quieten()
 
 
-def _describe(compute: Compute, on_cluster: bool) -> Placement:
+def _place(compute: Compute, *, on_cluster: bool, has_gpus: bool, possible_gpus: int = 0) -> Placement:
     import ray
 
     resources = ray.cluster_resources()
     cpus, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
-    has_gpus = (gpus > 0 or _can_start_gpus()) if on_cluster else (gpus > 0 and _torch_sees_a_gpu())
-    if compute.device == "cuda" and not has_gpus and not on_cluster:
-        raise UserError("--device cuda: torch finds no GPU on this machine")
     device = compute.device if compute.device != "auto" else "cuda" if has_gpus else "cpu"
     room = min(cpus, gpus) if device == "cuda" else cpus
-    workers = min(room, compute.workers or room)
-    kind = "GPU" if device == "cuda" else "CPU"
-    if on_cluster:
-        nodes = sum(node["Alive"] for node in ray.nodes())
-        where = ray.get_runtime_context().gcs_address
-        log.info(
-            "Running on the Ray cluster at %s: %d nodes, with %d %s workers now.", where, nodes, workers, kind
-        )
-    else:
-        log.info("Running on this machine, with %d %s workers. For a cluster, give --address.", workers, kind)
-    return Placement(on_cluster=on_cluster, device=device, workers=workers, most_workers=compute.workers)
-
-
-def _torch_sees_a_gpu() -> bool:
-    import torch
-
-    return torch.cuda.is_available()
-
-
-def _can_start_gpus() -> bool:
-    """Whether the autoscaler has a GPU node type: a cluster that has scaled to zero shows no GPU."""
-    import yaml
-
-    path = Path.home() / _BOOTSTRAP_CONFIG
-    node_types = (
-        (yaml.safe_load(path.read_text()) or {}).get("available_node_types", {}) if path.exists() else {}
+    return Placement(
+        on_cluster=on_cluster,
+        device=device,
+        workers=min(room, compute.workers or room),
+        most_workers=compute.workers,
+        possible_workers=min(possible_gpus, compute.workers or possible_gpus) if device == "cuda" else 0,
     )
-    return any(node_type.get("resources", {}).get("GPU") for node_type in node_types.values())
+
+
+def _this_machine(compute: Compute) -> Placement:
+    import ray
+
+    from .node_watch import try_gpus
+
+    has_gpus = "GPU" in ray.cluster_resources()
+    problem = ray.get(try_gpus(ray.get_runtime_context().get_node_id())) if has_gpus else None
+    if compute.device == "cuda" and (problem or not has_gpus):
+        raise UserError(f"--device cuda: {problem or 'there is no GPU on this machine'}")
+    if problem:
+        log.warning("%s", problem)
+    placement = _place(compute, on_cluster=False, has_gpus=has_gpus and not problem)
+    log.info("Running on this machine, with %d %s workers.", placement.workers, _KINDS[placement.device])
+    return placement
+
+
+@contextmanager
+def _cluster(compute: Compute) -> Iterator[Placement]:
+    import ray
+
+    from optdom.trainables.driver_disk import serve_driver_disk
+
+    from .node_watch import live_nodes, wait_for_standing_nodes, watching_nodes
+
+    if limits := read_limits():
+        wait_for_standing_nodes(limits.standing_nodes)
+    possible_gpus = limits.gpus if limits else 0
+    has_gpus = bool(possible_gpus) or "GPU" in ray.cluster_resources()
+    if compute.device == "cuda" and limits and not has_gpus:
+        raise UserError("--device cuda: this cluster has no GPU, and its autoscaler can start none")
+    placement = _place(compute, on_cluster=True, has_gpus=has_gpus, possible_gpus=possible_gpus)
+    log.info(
+        "Running on the Ray cluster at %s: %d nodes, with %d %s workers now%s.",
+        ray.get_runtime_context().gcs_address,
+        len(live_nodes()),
+        placement.workers,
+        _KINDS[placement.device],
+        f", and up to {placement.possible_workers} in all" if placement.possible_workers else "",
+    )
+    server = serve_driver_disk()
+    with watching_nodes(placement.device):
+        yield placement
+    ray.kill(server)

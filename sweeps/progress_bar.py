@@ -66,7 +66,9 @@ class Progress:
             self._last_busy = now
         elif now - self._last_busy > _SECONDS_BEFORE_A_HINT:
             self._last_busy = now
-            log.info("Waiting for a worker. `ray status` shows whether one is on its way.")
+            log.info(
+                "Waiting for a worker. On a cluster, `ray monitor FILE` shows whether one is on its way."
+            )
         if now - self._last_line > (_SECONDS_BETWEEN_LINES if self._bar.disable else 1):
             self._last_line = now
             self._show()

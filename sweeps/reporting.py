@@ -19,29 +19,36 @@ log = logging.getLogger("optdom")
 class Reporter(ExitStack):
     def __init__(self, store: Store, *, mlflow: bool) -> None:
         super().__init__()
-        self._store = store
+        self._store, self._quoted = store, shlex.quote(store.location)
         self._tracking = self.enter_context(TrackingProcess(store)) if mlflow else None
         self._failed = 0
 
     def save(self, record: Record) -> None:
         self._store.write_record(record)
         self._failed += record.status == "failed"
+        self.notify(record.spec.id)
+
+    def notify(self, trial: str) -> None:
+        """Tell MLflow's writer that the trial has a new record."""
         if self._tracking:
-            self._tracking.notify(record.spec.id)
+            self._tracking.notify(trial)
 
     def finish(self, datasets: set[str], asked: Sequence[RunSpec] = ()) -> None:
         """Print these datasets' tables, wait for MLflow, and raise if any trial failed."""
         trials = [trial for trial in load_trials(self._store) if trial.spec.dataset in datasets]
         rows = group_rows(_within_budget(trials, asked))
         print(render_rows(rows), end="", flush=True)
-        location = shlex.quote(self._store.location)
-        if self._tracking:
-            if self._tracking.finish():
-                log.info("To browse the runs in MLflow: optdom ui %s", location)
-            else:
-                log.warning("MLflow is behind. The records are safe; to catch it up: optdom log %s", location)
+        self.wait_for_mlflow()
         if self._failed:
-            raise SweepFailed(f"{self._failed} trials failed. For their causes: optdom status {location}")
+            raise SweepFailed(f"{self._failed} trials failed. For their causes: optdom status {self._quoted}")
+
+    def wait_for_mlflow(self) -> None:
+        if not self._tracking:
+            return
+        if self._tracking.finish():
+            log.info("To browse the runs in MLflow: optdom ui %s", self._quoted)
+        else:
+            log.warning("MLflow is behind. The records are safe; to catch it up: optdom log %s", self._quoted)
 
 
 def _within_budget(trials: list[Trial], asked: Sequence[RunSpec]) -> list[Trial]:

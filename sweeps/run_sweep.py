@@ -26,7 +26,7 @@ log = logging.getLogger("optdom")
 
 def dry_run(specs: Sequence[RunSpec], out: str) -> None:
     store = Store(out)
-    _stale(store, store.read_plan(), specs)
+    stale_trials(store, store.read_plan(), specs)
     print(describe(specs, {record.spec.id for record in store.records() if record.status != "failed"}))
 
 
@@ -63,15 +63,14 @@ def _plan(
 ) -> dict[str, str]:
     """Adds the trials to the folder, with what a rerun needs to know. Returns each trial's state."""
     plan = store.read_plan()
-    stale = _stale(store, plan, specs)
+    stale = stale_trials(store, plan, specs)
     if edited := sum(bool(plan.specs[trial].code) for trial in stale) if plan else 0:
         log.info(
             "%d trials ran code that has been edited since. They are stale, and leave the tables.", edited
         )
     plan = store.extend_plan(specs, drop=stale, plan=plan)
     for source in sources:
-        if source.whereabouts:
-            store.write_inputs(source.info.fingerprint, source.whereabouts)
+        source.save_whereabouts(store)
         if source.origin:
             source.origin.save(store, source.info)
     for plugin in how.plugins:
@@ -79,7 +78,7 @@ def _plan(
     return {trial.spec.id: trial.state for trial in load_trials(store, plan)}
 
 
-def _stale(store: Store, plan: Plan | None, specs: Sequence[RunSpec]) -> set[str]:
+def stale_trials(store: Store, plan: Plan | None, specs: Sequence[RunSpec]) -> set[str]:
     """Trials planned before a user's file or the data changed.
 
     If any has run on the other data, the change is more likely a slip: refuse it.

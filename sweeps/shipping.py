@@ -6,6 +6,10 @@ from pathlib import Path
 
 # In a submitted command, this stands for the folder of files that came with the job.
 UPLOADED = "@optdom-uploaded"
+# The variable in which a laptop gives the flags that differ on the head, as JSON.
+FLAGS = "OPTDOM_LAPTOP_FLAGS"
+# What starts the line of such a job's log that holds its tables and its error, as JSON.
+OUTCOME = "optdom-outcome "
 _PACKAGES = ("optdom_core", "optdom.analysis", "optdom.sweeps", "optdom.trainables")
 
 

@@ -19,6 +19,8 @@ for name in ("OPTDOM_DATA", "OPTDOM_CHECKPOINTS", "RAY_ADDRESS", "MLFLOW_TRACKIN
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["OPTDOM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    # Nor must a cluster that they have brought up from this checkout.
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
 @pytest.fixture(scope="session")

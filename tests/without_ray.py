@@ -27,6 +27,5 @@ def replace_ray(monkeypatch):
     for module in ("run_sweep", "rerun_cell"):
         monkeypatch.setattr(f"optdom.sweeps.{module}.ray_session", lambda compute: nullcontext(placement))
     monkeypatch.setattr("ray.put", lambda data: data)
-    monkeypatch.setattr("optdom.trainables.visibility.check_nodes", lambda *arguments: None)
     monkeypatch.setattr("optdom.sweeps.launcher.run_jobs", _run_jobs)
     monkeypatch.setattr("optdom.trainables.extraction.extract_features", _extract_features)

@@ -1,8 +1,10 @@
 """From a name on the command line to a loaded backbone."""
 
+import re
 from pathlib import Path
 
 from optdom_core.errors import UserError
+from optdom_core.laptop_paths import as_on_laptop, sent_copy
 
 from .backbone import Backbone
 from .weights import download
@@ -15,6 +17,7 @@ ALIASES = {
 }
 # timm has DINO's ViTs but not its ResNet-50, so that is torchvision's architecture with its authors' file.
 _DINO_URL = "https://dl.fbaipublicfiles.com/dino/dino_resnet50_pretrain/dino_resnet50_pretrain.pth"
+_FOLDER = re.compile("(?P<library>(?:open_clip:)?(?:hf|local-dir):)(?P<folder>.+)")
 
 
 def load_backbone(name: str, weights: Path | None = None) -> Backbone:
@@ -36,6 +39,8 @@ def load_backbone(name: str, weights: Path | None = None) -> Backbone:
 
 def _load(name: str, weights: Path | None) -> Backbone:
     """Each library takes seconds to import, so only the one that is named is."""
+    if local := _FOLDER.fullmatch(name):
+        name = local["library"] + sent_copy(local["folder"])
     spelt_out = ALIASES.get(name, name)
     library, _, rest = spelt_out.partition(":")
     if library == "timm":
@@ -59,8 +64,14 @@ def _load(name: str, weights: Path | None) -> Backbone:
     return load_open_clip(name, spelt_out.removeprefix("open_clip:"), weights)
 
 
+def backbone_folder(name: str) -> Path | None:
+    """The folder on this machine that the name points to, if it points to one."""
+    local = _FOLDER.fullmatch(name)
+    return Path(local["folder"]) if local and Path(local["folder"]).is_dir() else None
+
+
 def portable_name(name: str) -> str:
     """The same backbone from any working folder."""
-    library, _, rest = name.rpartition(":")
-    local = library.removeprefix("open_clip:") in ("hf", "local-dir") and Path(rest).is_dir()
-    return f"{library}:{Path(rest).absolute()}" if local else name
+    if (folder := backbone_folder(name)) is None:
+        return name
+    return _FOLDER.sub(r"\g<library>", name) + as_on_laptop(str(folder.absolute()))

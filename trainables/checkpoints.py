@@ -5,8 +5,6 @@ from dataclasses import dataclass
 
 from pyarrow import fs
 
-SHARE_IT = "Give --checkpoint-dir a shared folder or an object store."
-
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
@@ -14,12 +12,17 @@ class Training:
 
     workers: int
     use_gpu: bool
-    # An absolute path or a URI. Each trial has a folder below it, named by its id.
+    # An absolute path on the driver's machine, or a URI. Each trial has a folder below it, named by its id.
     storage: str
+    on_cluster: bool = False
 
     def location(self) -> tuple[fs.FileSystem, str]:
         if "://" in self.storage:
             return fs.FileSystem.from_uri(self.storage)
+        if self.on_cluster:
+            from .driver_disk import DriverFileSystem
+
+            return fs.PyFileSystem(fs.FSSpecHandler(DriverFileSystem())), self.storage
         return fs.LocalFileSystem(), self.storage
 
     def discard(self, trial: str) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import tempfile
 from itertools import islice
 from pathlib import Path
 
@@ -12,31 +13,27 @@ from tqdm import tqdm
 from optdom_core.errors import SweepFailed, UserError
 
 from .backbone import Backbone
+from .driver_disk import within_reach
 from .encoding import Encoded, encode_images
 from .feature_cache import FeatureCache, Shard
-from .visibility import check_nodes, unseen
 
 log = logging.getLogger("optdom")
 
 _IN_FLIGHT = 64
-_ADVICE = (
-    "Raw images must be at the same path on every node. Mount them there, or run `optdom features` where "
-    "they are and give its output as --data-dir: stored features need no shared disk."
-)
 # The backbone that this worker process last used, by fingerprint.
 _loaded: dict[str, Backbone] = {}
 
 
 def _extract(backbone: dict[str, ray.ObjectRef], paths: list[Path], device: str) -> Encoded | str:
     """The features, or a message for the user, which Ray would bury in a traceback."""
-    if problem := unseen(paths, _ADVICE):
-        return problem
     ((fingerprint, reference),) = backbone.items()
     if fingerprint not in _loaded:
         _loaded.clear()
         _loaded[fingerprint] = ray.get(reference)
     try:
-        return encode_images(_loaded[fingerprint], paths, device)
+        # Each image is read once, so a copy of it is not kept.
+        with tempfile.TemporaryDirectory() as scratch:
+            return encode_images(_loaded[fingerprint], within_reach(paths, Path(scratch, "images")), device)
     except UserError as error:
         return str(error)
 
@@ -48,7 +45,6 @@ def extract_features(
     if needed := list({shard.key: shard for shard in shards if features[shard.key] is None}.values()):
         images = sum(len(shard.paths) for shard in needed)
         log.info("Extracting %s features for %d images of %s.", backbone.label, images, name)
-        check_nodes([shard.paths[0] for shard in needed], device, _ADVICE)
         # Ray would otherwise start a new process for each task that uses a GPU.
         task = ray.remote(num_cpus=1, num_gpus=int(device == "cuda"), max_calls=0, max_retries=5)(_extract)
         sent, waiting = {backbone.fingerprint: ray.put(backbone)}, iter(needed)

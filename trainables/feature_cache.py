@@ -1,6 +1,7 @@
 """Extracted features, in shards that are named by their images, weights and preprocessing."""
 
 import logging
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,6 +51,10 @@ class FeatureCache:
             self._folder.move(name, f"damaged/{name}")
             log.warning("%s is damaged (%s); it is set aside in damaged/, and extracted again", where, error)
             return None
+
+    def free_bytes(self) -> int:
+        path = self._folder.path
+        return shutil.disk_usage(next(filter(Path.exists, (path, *path.parents)))).free
 
     def write(self, shard: Shard, features: np.ndarray) -> None:
         self._folder.write(f"{shard.key}.npz", pack_arrays({"features": features}))

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,11 +13,13 @@ from torch import Tensor, nn
 
 from optdom_core.domains import Domains
 from optdom_core.errors import UserError
+from optdom_core.files import cache_home
 from optdom_core.noise import Noise
 from optdom_core.seeding import digest
 
 from .backbone_names import load_backbone
 from .discovery import find_datasets
+from .feature_cache import plan_shards
 from .images import DECODING, ImageSet, read_image_set
 from .sources import Source
 
@@ -46,7 +49,7 @@ class ImageEncoder(nn.Module):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ImageDomains(Domains):
-    """It pickles, so workers need no way to a model hub. They must see the images at the same paths."""
+    """It pickles, so workers need no way to a model hub."""
 
     images: ImageSet
     pretrained: ImageEncoder
@@ -56,10 +59,15 @@ class ImageDomains(Domains):
     def paths(self) -> list[Path]:
         return [path for paths in self.images.paths.values() for path in paths]
 
-    @property
-    def needed_files(self) -> list[Path]:
-        """A few that every node must see."""
-        return [paths[0] for paths in self.images.paths.values()]
+    def on_this_worker(self) -> Self:
+        """With paths that this machine can open. Images that it cannot see are copied to its cache, once."""
+        from .driver_disk import within_reach
+
+        cache = self.cache if self.cache.is_dir() else cache_home()
+        shards = plan_shards(self.images, "files")
+        copies = (path for part in shards for path in within_reach(part.paths, cache / "images" / part.key))
+        paths = {domain: list(islice(copies, len(own))) for domain, own in self.images.paths.items()}
+        return replace(self, images=replace(self.images, paths=paths), cache=cache)
 
     def encoder(self, size: int) -> tuple[ImageEncoder, int]:
         """A trainable copy for images of this side, and the width of its features."""
@@ -76,7 +84,7 @@ class ImageDomains(Domains):
 
 
 def open_image_domains(
-    data_dir: Path,
+    data_dir: Path | None,
     names: Sequence[str],
     *,
     backbone: str,
@@ -86,7 +94,9 @@ def open_image_domains(
 ) -> list[Source]:
     datasets = find_datasets(data_dir, names)
     if stored := next((found for found in datasets if found.stored), None):
-        raise UserError(f"{data_dir}: {stored.name} is stored features, and training a backbone needs images")
+        raise UserError(
+            f"{stored.folder}: {stored.name} is stored features, and training a backbone needs images"
+        )
     if not backbone.startswith("timm:") and backbone != "dino":
         raise UserError(f"--backbone {backbone}: only timm:NAME and dino can be trained end to end")
     loaded = load_backbone(backbone, weights)
@@ -101,8 +111,9 @@ def open_image_domains(
         data = ImageDomains(info=info, labels=labels, images=images, pretrained=pretrained, cache=cache)
         whereabouts = {
             "kind": "images",
-            "data_dir": str(data_dir.absolute()),
-            "names": list(names),
+            "data_dir": data_dir and str(data_dir.expanduser().absolute()),
+            # With no data folder, the names are paths.
+            "names": [name if data_dir else str(Path(name).expanduser().absolute()) for name in names],
             "backbone": backbone,
             "weights": weights and str(weights.absolute()),
             "skip_unreadable": skip_unreadable,
@@ -113,7 +124,7 @@ def open_image_domains(
 
 def reopen(whereabouts: dict[str, Any], cache: Path) -> list[Source]:
     return open_image_domains(
-        Path(whereabouts["data_dir"]),
+        whereabouts["data_dir"] and Path(whereabouts["data_dir"]),
         whereabouts["names"],
         backbone=whereabouts["backbone"],
         weights=whereabouts["weights"] and Path(whereabouts["weights"]),

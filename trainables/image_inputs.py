@@ -23,6 +23,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _PIXELS_AT_ONCE = {"cpu": 2**18, "cuda": 128 * 224**2}
+# Room for checkpoints, logs and the objects that Ray spills.
+_SPARE_DISK = 10 * 2**30
 
 
 def square_pixels(image: Image.Image, size: int) -> np.ndarray:
@@ -104,7 +106,9 @@ class ImageInputs:
     def _shard_pixels(self, shard: Shard) -> Tensor:
         if (pixels := self._cache.read(shard)) is None:
             pixels = np.stack([square_pixels(picture(path), self._size) for path in shard.paths])
-            self._cache.write(shard, pixels)
+            # DomainNet's pixels are 82 GiB. What does not fit is decoded again each time.
+            if self._cache.free_bytes() > _SPARE_DISK:
+                self._cache.write(shard, pixels)
         return self._staged(pixels)
 
     def _staged(self, pixels: np.ndarray) -> Tensor:

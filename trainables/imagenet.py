@@ -79,6 +79,12 @@ def list_imagenet(data_dir: Path) -> tuple[list[str], dict[str, Listing]]:
     return wordnet_ids, listings
 
 
+def imagenet_folders(data_dir: Path) -> list[Path]:
+    """The folders in `data_dir` that `list_imagenet` may read."""
+    names = (*_IMAGENET, *_VIDEO_ARCHIVE, *(name for shift in _SHIFTS.values() for name in shift.folders))
+    return [folder for folder in subfolders(data_dir) if fold_name(folder.name) in map(fold_name, names)]
+
+
 def _folder_named(names: tuple[str, ...], *parents: Path | None) -> Path | None:
     wanted = set(map(fold_name, names))
     found = [

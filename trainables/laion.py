@@ -6,7 +6,7 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from optdom_core.folders import open_folder
+from optdom_core.folders import write_into
 from optdom_core.laion_protocol import SELECTION, encoder_name
 from optdom_core.records import Checkpoint, Record
 from optdom_core.seeding import seed_hash
@@ -37,7 +37,7 @@ def run(spec: RunSpec, data: LaionData, context: Context) -> Record:
             error = str(overflow)
         if encoder and data.keep_in and not error:
             file = TunedFile(encoder=encoder, origin=data.origin, row=spec.algorithm, trial=spec.id)
-            open_folder(data.keep_in).write(encoder_name(spec.id), file.to_bytes())
+            data.call(write_into, data.keep_in, encoder_name(spec.id), file.to_bytes())
     return Record(
         spec=spec,
         status="diverged" if error else "done",

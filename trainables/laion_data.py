@@ -1,11 +1,12 @@
 """What a LAION trial reads: the shards' places, and the backbone's features of ImageNet and its shifts."""
 
+import operator
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -40,10 +41,16 @@ class LaionData:
     answers: dict[str, Answers]
     # The folder or URI under which a trial leaves its encoder.
     keep_in: str | None
+    # How the encoder's write is called: here, or on the driver's machine, which has that folder.
+    call: Callable[..., None] = operator.call
 
-    @property
-    def needed_files(self) -> list[Path]:
-        return [*self.shards.files[0], *self.shards.files[-1]]
+    def on_this_worker(self) -> Self:
+        """Shards outgrow a worker's disk, so one that cannot see them asks the driver for each batch."""
+        from .driver_disk import on_driver
+
+        seen = all(path.exists() for pair in self.shards.files for path in pair)
+        shards = self.shards if seen else replace(self.shards, call=on_driver)
+        return replace(self, shards=shards, call=on_driver)
 
 
 def open_laion(

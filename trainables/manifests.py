@@ -3,7 +3,6 @@
 import codecs
 import csv
 import io
-import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -12,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from optdom_core.errors import UserError
+from optdom_core.laptop_paths import listed_path
 
 from .examples import Example, Listing, cell_problem, choose_columns, matching_columns, order_of
 from .file_kinds import IMAGES, plain_text, stand_in
@@ -67,7 +67,7 @@ def file_finder(root: Path) -> Callable[[str], Path]:
 
     @cache
     def folder_at(name: str) -> Path:
-        path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path's raises on an unknown user.
+        path = listed_path(name, root)
         folder = Path(path.anchor) if path.anchor else root
         for part in path.parts[bool(path.anchor) :]:
             folder = step(folder, part)

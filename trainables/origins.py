@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from optdom_core.laptop_paths import as_on_laptop
 from optdom_core.specs import DataInfo
 from optdom_core.store import Store
 
@@ -29,7 +30,7 @@ class FeatureOrigin:
 
         return cls(
             name=portable_name(name),
-            file=str(file.absolute()) if file else None,
+            file=as_on_laptop(str(file.absolute())) if file else None,
             label=backbone.label,
             weights=backbone.weights_fingerprint,
         )

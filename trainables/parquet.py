@@ -13,7 +13,7 @@ from optdom_core.errors import UserError
 from .examples import Example, Listing, cell_problem, choose_columns, order_of, some
 from .file_kinds import PARQUET, ends_in, plain_text, stand_in
 from .manifests import file_finder
-from .tree import contents, on_disk
+from .tree import contents, exists, on_disk
 from .unpacking import check_limits, unpacked_once
 
 _SHARD = re.compile(r"(?P<split>.+)-(?P<number>\d{5})-of-(?P<count>\d{5})")
@@ -47,6 +47,13 @@ def missing_shards(files: Sequence[Path]) -> list[str]:
 def parquet_domains(file: Path) -> set[str]:
     with _opened(file, file) as (table, (_, _, domain)):
         return set(filter(None, _names(file, table, domain)))
+
+
+def parquet_named_files(file: Path) -> list[Path]:
+    """The files outside it that its rows name, and that exist. No image is read or unpacked."""
+    with _opened(file, file) as (table, (image, _, _)):
+        paths = map(file_finder(file.parent), filter(None, _file_names(table, image)))
+        return list(filter(exists, paths))
 
 
 def list_parquet(file: Path, listing: Listing, cache: Path) -> None:

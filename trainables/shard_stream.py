@@ -49,11 +49,9 @@ class ShardStream:
     def _read(self, shard: int, side: int, rows: np.ndarray) -> np.ndarray:
         path = self._shards.files[shard][side]
         try:
-            return read_rows(path, rows).astype(np.float32)
+            return self._shards.call(read_rows, path, rows).astype(np.float32)
         except (OSError, ValueError, EOFError, IndexError) as error:
-            raise UserError(
-                f"{path}: cannot be read ({error}). Shards must stay as they were, at one path on every node."
-            ) from None
+            raise UserError(f"{path}: cannot be read ({error}). Shards must stay as they were.") from None
 
 
 @lru_cache(maxsize=2)

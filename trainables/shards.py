@@ -3,8 +3,10 @@
 import hashlib
 import json
 import logging
+import operator
 import re
 import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -34,6 +36,8 @@ class Shards:
     sizes: tuple[int, ...]
     width: int
     fingerprint: str
+    # How `read_rows` is called: here, or on the machine that has the files.
+    call: Callable[..., np.ndarray] = operator.call
 
     @property
     def pairs(self) -> int:

@@ -10,9 +10,11 @@ import numpy as np
 
 from optdom_core.domains import DomainSet
 from optdom_core.errors import UserError
+from optdom_core.laptop_paths import as_on_laptop, sent_copy
 from optdom_core.plugins import Plugin, is_plugin
 from optdom_core.seeding import digest
 from optdom_core.specs import DataInfo
+from optdom_core.store import Store
 
 from .discovery import Found, find_datasets
 from .feature_cache import FeatureCache, plan_shards
@@ -47,16 +49,29 @@ class Source:
 
     @classmethod
     def at(cls, whereabouts: dict[str, Any], data: Any) -> "Source":
-        """`data` pickles, and has `info`, and `needed_files` that every node must see."""
+        """`data` pickles, and has `info`, and `on_this_worker()`, which reaches its files from any node."""
         return cls(data.info, lambda device: data, whereabouts=whereabouts)
+
+    def save_whereabouts(self, store: Store) -> None:
+        if self.whereabouts:
+            store.write_inputs(self.info.fingerprint, _with_paths(self.whereabouts, as_on_laptop))
+
+
+def _with_paths(whereabouts: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    """The whereabouts, with each entry that may be a path passed through `change`."""
+    paths = {key: change(whereabouts[key]) for key in ("data_dir", "weights") if whereabouts[key]}
+    names = {"names": list(map(change, whereabouts["names"]))} if "names" in whereabouts else {}
+    return whereabouts | paths | names
 
 
 def reopen(whereabouts: dict[str, Any], fingerprint: str, cache: Path) -> Source:
-    for source in pkgutil.resolve_name(_REOPEN[whereabouts["kind"]])(whereabouts, cache):
+    here = _with_paths(whereabouts, sent_copy)
+    for source in pkgutil.resolve_name(_REOPEN[whereabouts["kind"]])(here, cache):
         if source.info.fingerprint == fingerprint:
             return source
     raise UserError(
-        f"{whereabouts['data_dir']}: the examples or weights are not those that the trials ran on"
+        f"{whereabouts['data_dir'] or whereabouts['names'][0]}: the examples or weights are not those that "
+        "the trials ran on"
     )
 
 

@@ -17,7 +17,7 @@ from optdom_core.errors import TrialError, describe_error
 from optdom_core.records import Record
 from optdom_core.specs import RunSpec
 
-from .checkpoints import SHARE_IT, Training
+from .checkpoints import Training
 from .context import Context
 from .worker import Worker
 
@@ -88,7 +88,8 @@ class _Config(TorchConfig):
 def _on_each_worker(config: dict[str, Any]) -> dict[str, Any]:
     torch.backends.cudnn.benchmark = True
     try:
-        return config["worker"].run_alone(config["spec"], ray.get(config["data"]), _TrainContext()).to_json()
+        data = ray.get(config["data"]).on_this_worker()
+        return config["worker"].run_alone(config["spec"], data, _TrainContext()).to_json()
     except Exception as error:
         # These come from a partner that was lost, and are no fault of the trial's.
         if isinstance(error, torch.distributed.DistError) or "Connection" in str(error):
@@ -125,7 +126,9 @@ def run_on_ray_train(spec: RunSpec, data: ray.ObjectRef, worker: Worker, trainin
         # The rest have no type of their own by the time that they get here.
         described = describe_error(error)
         if "Unable to set up cluster storage" in described:
-            raise TrialError(f"a worker cannot see {training.storage}. {SHARE_IT}\n{described}") from None
+            raise TrialError(
+                f"a worker cannot reach --checkpoint-dir {training.storage}\n{described}"
+            ) from None
         # A kill can tear Ray's list of checkpoints. Without them, the next try starts again.
         if "CheckpointManagerInitializationError" in described:
             training.discard(spec.id)

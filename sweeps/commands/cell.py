@@ -11,6 +11,7 @@ from optdom_core.store import Store
 from ..arguments import compute_flags, runs_argument
 from ..cell_address import CellAddress, address_flags
 from ..launch import execution_of
+from ..remote.choice import chosen_cluster
 from ..rerun_cell import own_plugins, rerun_cell
 
 
@@ -41,5 +42,11 @@ def run(flags: Namespace) -> None:
     ]
     if not specs:
         raise UserError(f"the cell has no such trial; its seeds are {row.seeds}, and its draws {row.draws}")
-    how = execution_of(flags, own_plugins(specs[0], flags.algorithm, flags.runs))
-    rerun_cell(flags.runs, specs, how, flags.data_dir)
+    plugins = own_plugins(specs[0], flags.algorithm, flags.runs)
+    if cluster := chosen_cluster(flags):
+        from ..remote.needs import rerun_needs
+        from ..remote.sweep import run_on_cluster
+
+        whereabouts = Store(flags.runs).read_inputs(specs[0].data)
+        return run_on_cluster(cluster, flags, rerun_needs(whereabouts, flags.data_dir))
+    rerun_cell(flags.runs, specs, execution_of(flags, plugins), flags.data_dir)

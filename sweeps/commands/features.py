@@ -28,9 +28,10 @@ def run(flags: Namespace) -> None:
         raise UserError(f"{flags.data_dir}: {stored.info.name} is stored features already")
     with ray_session(compute) as placement:
         for source in sources:
-            folder: Path = flags.out / source.info.name
-            write_stored(replace(source.load(placement.device), prompts=source.prompts()), folder)
-            print(folder)
+            data = replace(source.load(placement.device), prompts=source.prompts())
+            write_stored(data, flags.out / source.info.name)
+    for source in sources:
+        print(flags.out / source.info.name)
     log.info(
         "Sweep on them with: --data-dir %s --backbone %s",
         shlex.quote(str(flags.out)),

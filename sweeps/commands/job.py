@@ -2,17 +2,22 @@
 
 from argparse import ArgumentParser, Namespace
 
+from ..arguments import cluster_flag
+
 
 def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("action", choices=("list", "follow", "stop", "status", "fetch"))
     parser.add_argument("job", nargs="?", metavar="JOB", help="default: the latest")
-    parser.add_argument(
-        "--address", help="the dashboard's URL; default: RAY_ADDRESS, or else http://127.0.0.1:8265"
+    place = parser.add_mutually_exclusive_group()
+    cluster_flag(place)
+    place.add_argument(
+        "--address",
+        help="the dashboard's URL; default with no cluster up: RAY_ADDRESS, or else http://127.0.0.1:8265",
     )
     parser.add_argument("--out", help="for fetch: the folder that gets the records")
 
 
 def run(flags: Namespace) -> None:
-    from ..remote_jobs import manage
+    from ..remote.manage import manage
 
     manage(flags)

@@ -9,6 +9,7 @@ from optdom_core.store import Store
 from ..arguments import runs_argument
 from ..lease import live_heartbeat
 from ..progress_bar import duration
+from ..remote.notes import Submission
 
 add_flags = runs_argument
 
@@ -22,5 +23,10 @@ def run(flags: Namespace) -> None:
         print(f"\n{len(stale)} records are stale: their code has been edited since. No table shows them.")
     if beat:
         print(f"\nRunning as process {beat.pid} on {beat.host}; time left {duration(beat.seconds_left)}.")
+    elif jobs := [sent.job for sent in Submission.outstanding() if sent.out == store.location]:
+        print(
+            f"\n{jobs[0]} was sent to a cluster, and may have more results by now. "
+            "Its command, run again, fetches them."
+        )
     elif not all(trial.finished for trial in trials):
         print("\nNothing is running. The sweep's command, run again, does what is left.")

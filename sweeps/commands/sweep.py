@@ -28,6 +28,10 @@ def _demo_sources(flags: Namespace) -> list[Source]:
     if given := next((name for name in ("backbone", "weights") if getattr(flags, name)), None):
         raise UserError(f"--{given} needs data: give --data-dir, or set OPTDOM_DATA")
     log.info("No data was given (--data-dir or OPTDOM_DATA), so this is a small sweep on rotated digits.")
+    log.info(
+        "For the paper's grid: `optdom data download PACS --data-dir DATA`, and then "
+        "`python sweeps/domainbed.py --data-dir DATA`."
+    )
     return [Source.holding(rotated_digits())]
 
 

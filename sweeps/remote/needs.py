@@ -1,0 +1,126 @@
+"""What a command reads on this machine, and so what has to go to the cluster with it."""
+
+import logging
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from optdom.trainables.discovery import Found, find_datasets
+from optdom.trainables.examples import Listing
+from optdom.trainables.file_kinds import PARQUET, ends_in
+from optdom.trainables.manifests import list_manifest
+from optdom.trainables.parquet import parquet_named_files
+from optdom.trainables.tree import exists, within_archive
+
+from .upload import Parcel, plain_path
+
+log = logging.getLogger("optdom")
+
+
+@dataclass
+class Needs:
+    """`flags` replace the command's own on the head. A Path among them stands for that file's copy there."""
+
+    paths: list[Path] = field(default_factory=list)
+    folders: list[Path] = field(default_factory=list)
+    flags: dict[str, Any] = field(default_factory=dict)
+    datasets: list[Found] = field(default_factory=list)
+    has_data: bool = False
+
+    def parcel(self) -> Parcel:
+        return Parcel.of(self.paths, self.folders)
+
+    def flags_on_head(self, copies: str) -> dict[str, Any]:
+        def there(value: Any) -> Any:
+            if isinstance(value, list):
+                return list(map(there, value))
+            return copies + plain_path(value) if isinstance(value, Path) else value
+
+        flags = {name: there(value) for name, value in self.flags.items()}
+        if tuned := flags.pop("tuned", None):
+            flags["backbone"] = f"tuned:{tuned}"
+        return flags
+
+
+def sweep_needs(flags: Namespace) -> Needs:
+    """Data that is not on this machine is left to the head, which may have it."""
+    needs = Needs()
+    _add_data(needs, flags.data_dir, getattr(flags, "datasets", []), shards=flags.command == "laion")
+    _add_backbone(needs, flags.backbone or "", flags.weights)
+    return needs
+
+
+def rerun_needs(whereabouts: dict[str, Any] | None, data_dir: Path | None) -> Needs:
+    """For `optdom cell`. Trials on features have no whereabouts, since the output folder holds their data."""
+    needs = Needs()
+    if whereabouts:
+        place = data_dir or (whereabouts["data_dir"] and Path(whereabouts["data_dir"]))
+        _add_data(needs, place, whereabouts.get("names", []), shards=whereabouts["kind"] == "laion")
+        _add_backbone(needs, whereabouts["backbone"], whereabouts["weights"] and Path(whereabouts["weights"]))
+    # The head reads the other paths from the output folder, and finds their copies itself.
+    needs.flags = {"data_dir": needs.flags["data_dir"]} if data_dir and whereabouts else {}
+    return needs
+
+
+def _add_data(needs: Needs, data_dir: Path | None, names: Sequence[str], *, shards: bool) -> None:
+    data_dir = data_dir and data_dir.expanduser()
+    if not (exists(data_dir) if data_dir else any(exists(Path(plain_path(name))) for name in names)):
+        if data_dir or names:
+            log.info("%s is not on this machine, so it is looked for on the head.", data_dir or names[0])
+        needs.flags |= {"data_dir": str(data_dir)} if data_dir else {}
+        return
+    needs.has_data, needs.flags["data_dir"] = True, data_dir
+    if data_dir and data_dir.is_dir():
+        needs.folders.append(data_dir)
+    if data_dir and shards:
+        from optdom.trainables.imagenet import imagenet_folders
+        from optdom.trainables.shards import find_shards
+
+        needs.paths += [*find_shards(data_dir), *imagenet_folders(data_dir)]
+        return
+    needs.datasets = find_datasets(data_dir, names)
+    needs.paths += [path for found in needs.datasets for path in _paths_of(found)]
+    needs.flags["datasets"] = [name if _is_found_in(data_dir, name) else Path(name) for name in names]
+
+
+def _is_found_in(data_dir: Path | None, name: str) -> bool:
+    """Whether a word of --datasets is looked up in the data folder, and not from the working folder."""
+    if data_dir is None or Path(name).is_absolute() or name.startswith("~/"):
+        return False
+    return all(found.folder.is_relative_to(data_dir) for found in find_datasets(data_dir, [name]))
+
+
+def _paths_of(found: Found) -> list[Path]:
+    """Only what is read, and not, say, the archives that lie beside their unpacked folders."""
+    archive = within_archive(found.folder)
+    paths = [found.folder] if archive else [*found.domains.values(), *found.tables]
+    for table in found.tables:
+        if not ends_in(table, PARQUET):
+            list_manifest(table, listing := Listing())
+            paths += [example.path for example in listing.examples]
+        elif not archive:
+            paths += parquet_named_files(table)
+    return paths
+
+
+def _add_backbone(needs: Needs, name: str, weights: Path | None) -> None:
+    """Weights that come from a hub are left for the head to download."""
+    if weights and weights.expanduser().is_file():
+        needs.paths.append(weights.expanduser())
+        needs.flags["weights"] = weights
+    if name.startswith("tuned:") and (file := Path(plain_path(name.removeprefix("tuned:")))).is_file():
+        from optdom.trainables.tuned_file import TunedFile
+
+        needs.paths.append(file)
+        needs.flags["tuned"] = file
+        _add_backbone(needs, TunedFile.read(file).origin.name, None)
+    elif "hf:" in name or "local-dir:" in name:
+        from optdom.trainables.backbone_names import backbone_folder
+
+        if folder := backbone_folder(name):
+            # Its label comes from the folder's real name, and a tuned encoder names it as it was typed.
+            needs.paths += [folder, folder.resolve()]
+            if "tuned" not in needs.flags:
+                needs.flags["backbone"] = f"{name.rpartition(':')[0]}:{folder.resolve()}"

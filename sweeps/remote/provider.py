@@ -1,0 +1,73 @@
+"""What optdom adds to Ray's node providers, so that the laptop knows when a cluster is up.
+
+A cluster's file names its provider class. Ray loads it on the laptop for `ray up` and `ray down`, and on
+the head for the autoscaler. The provider is the only code of ours that those two commands run.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ray.autoscaler._private.cli_logger import cli_logger
+from ray.autoscaler._private.event_system import CreateClusterEvent
+from ray.autoscaler.node_provider import NodeProvider
+from ray.autoscaler.sdk import register_callback_handler
+from ray.autoscaler.tags import NODE_KIND_HEAD, TAG_RAY_NODE_KIND
+
+from optdom_core.errors import UserError
+
+from .notes import Cluster, Submission
+
+
+def with_auth(config: dict[str, Any]) -> dict[str, Any]:
+    """A provider is handed its own section of the file only, so the SSH settings are copied into that."""
+    return config | {"provider": config["provider"] | {"auth": config["auth"]}}
+
+
+class NotedProvider(NodeProvider):
+    """Put it before one of Ray's providers. Its `bootstrap_config` must pass the file through `with_auth`."""
+
+    def prepare_for_head_node(self, cluster_config: dict[str, Any]) -> dict[str, Any]:
+        # Only `ray up` calls this. A new head may have no address yet, so the note waits until it answers.
+        register_callback_handler(CreateClusterEvent.ssh_control_acquired, self._note_cluster)  # type: ignore[arg-type]
+        return super().prepare_for_head_node(cluster_config)
+
+    def nodes_for_teardown(self, tag_filters: dict[str, str]) -> list[str]:
+        # `ray down` asks for the head after it has stopped Ray, and before it ends any machine.
+        if tag_filters.get(TAG_RAY_NODE_KIND) == NODE_KIND_HEAD and (cluster := self.noted_cluster()):
+            _fetch_outstanding_results(cluster)
+            self.before_teardown(cluster)
+            cluster.forget()
+        return super().nodes_for_teardown(tag_filters)
+
+    def before_teardown(self, cluster: Cluster) -> None:
+        """Called once by `ray down`, while the head still exists."""
+
+    def head(self) -> str | None:
+        return next(iter(self.non_terminated_nodes({TAG_RAY_NODE_KIND: NODE_KIND_HEAD})), None)
+
+    def noted_cluster(self) -> Cluster | None:
+        return Cluster.read(Cluster.id_of(self.cluster_name, self.provider_config))
+
+    def _note_cluster(self, event: dict[str, Any]) -> None:
+        head, settings = str(self.head()), self.provider_config
+        address = self.internal_ip(head) if settings.get("use_internal_ips") else self.external_ip(head)
+        host = head if settings["auth"].get("ssh_proxy_use_node_id") else address
+        known = self.noted_cluster()
+        checkouts = tuple(sorted({str(Path.cwd()), *(known.checkouts if known else ())}))
+        replace(Cluster.at(host, self.cluster_name, settings, settings["auth"]), checkouts=checkouts).save()
+
+
+def _fetch_outstanding_results(cluster: Cluster) -> None:
+    from .ssh import Link
+    from .sweep import collect
+
+    for submission in Submission.outstanding():
+        if submission.cluster == cluster.id:
+            cli_logger.print("Fetching the last results of {} into {}.", submission.job, submission.out)
+            try:
+                with Link(cluster) as link:
+                    collect(submission, link)
+            except UserError as error:
+                cause = str(error).partition("\n")[0]
+                cli_logger.warning("They stay in ~/{} on the head: {}", submission.folder, cause)

@@ -1,0 +1,128 @@
+"""The driver's files, for workers on machines that share no disk with it. The bytes travel through Ray."""
+
+import io
+import shutil
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import ray
+from filelock import FileLock
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from optdom_core.errors import UserError
+from optdom_core.files import PARTIAL, atomic_path
+
+Result = TypeVar("Result")
+
+# Each Ray job has its own namespace, so two sweeps on one cluster do not find each other's server.
+_SERVER = "optdom-driver-disk"
+_FILES_A_CALL = 64
+
+
+class _Server:
+    def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, Exception | None]:
+        """An exception is returned, because Ray would wrap a raised one in a type of its own."""
+        try:
+            return function(*arguments), None
+        except Exception as error:
+            return None, error
+
+
+def serve_driver_disk() -> ray.actor.ActorHandle:
+    """Start the actor that answers `on_driver`, on this node. It lives as long as the returned handle."""
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    server = ray.remote(num_cpus=0, max_concurrency=16, max_restarts=-1, max_task_retries=3)(_Server)
+    return server.options(name=_SERVER, scheduling_strategy=here).remote()  # type: ignore[attr-defined]
+
+
+@cache
+def _server(job: str) -> ray.actor.ActorHandle | None:
+    """`job` is only the cache's key: one process may run several sweeps in turn."""
+    try:
+        return ray.get_actor(_SERVER)
+    except ValueError:
+        # A private Ray has one machine, and so starts no server.
+        return None
+
+
+def on_driver(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call the function on the driver's machine. Its exceptions are raised here."""
+    if (server := _server(ray.get_runtime_context().get_job_id())) is None:
+        return function(*arguments)
+    result, error = ray.get(server.call.remote(function, arguments))
+    if error:
+        raise error
+    return result
+
+
+def _read_all(paths: Sequence[Path]) -> list[bytes]:
+    return [path.read_bytes() for path in paths]
+
+
+def within_reach(paths: Sequence[Path], folder: Path) -> list[Path]:
+    """The driver's files themselves if this machine sees them all, and otherwise copies in `folder`.
+
+    The folder appears whole or not at all. One that exists is trusted, so its name must identify the files.
+    """
+    if all(path.exists() for path in paths):
+        return list(paths)
+    names = [f"{number}-{path.name[-50:]}" for number, path in enumerate(paths)]
+    partial = folder.with_suffix(PARTIAL)
+    try:
+        with FileLock(folder.with_suffix(".lock")):
+            if not all((folder / name).exists() for name in names):
+                for stale in (folder, partial):
+                    shutil.rmtree(stale, ignore_errors=True)
+                partial.mkdir()
+                for start in range(0, len(paths), _FILES_A_CALL):
+                    part = slice(start, start + _FILES_A_CALL)
+                    for name, content in zip(names[part], on_driver(_read_all, paths[part]), strict=True):
+                        (partial / name).write_bytes(content)
+                partial.rename(folder)
+    except OSError as error:
+        raise UserError(f"cannot copy the images from the driver into {folder.parent}: {error}") from None
+    return [folder / name for name in names]
+
+
+def _write(path: str, content: bytes) -> None:
+    with atomic_path(Path(path)) as partial:
+        partial.write_bytes(content)
+
+
+class _Upload(io.BytesIO):
+    """A file that is sent whole as it is closed, so a lost worker leaves no half of it."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self._path = path
+
+    def close(self) -> None:
+        if not self.closed:
+            content = self.getvalue()
+            super().close()
+            on_driver(_write, self._path, content)
+
+
+class DriverFileSystem(AbstractFileSystem):
+    """The driver's disk as a file system, in which Ray Train keeps a trial's checkpoints."""
+
+    root_marker = "/"
+
+    def info(self, path: str, **options: Any) -> dict[str, Any]:
+        return on_driver(LocalFileSystem().info, path)
+
+    def ls(self, path: str, detail: bool = True, **options: Any) -> list[Any]:
+        return on_driver(LocalFileSystem().ls, path, detail)
+
+    def mkdir(self, path: str, create_parents: bool = True, **options: Any) -> None:
+        on_driver(LocalFileSystem().makedirs, path, True)
+
+    def rm(self, path: str, recursive: bool = False, maxdepth: int | None = None) -> None:
+        on_driver(LocalFileSystem().rm, path, recursive)
+
+    def _open(self, path: str, mode: str = "rb", **options: Any) -> io.BytesIO:
+        return io.BytesIO(*on_driver(_read_all, [Path(path)])) if mode == "rb" else _Upload(path)
