@@ -23,7 +23,13 @@ export RAY_ADDRESS=$head_ip:$port
 node=(ray start --block --num-cpus="$SLURM_CPUS_PER_TASK")
 
 started=()
-trap 'kill "${started[@]}" 2>/dev/null || true; wait; rm -rf "$RAY_TMPDIR"' EXIT
+clean_up() {
+  kill "${started[@]}" 2>/dev/null || true
+  wait
+  # Every node has a Ray folder of its own. A cancelled job may start no more steps.
+  srun --overlap rm -rf "$RAY_TMPDIR" 2>/dev/null || rm -rf "$RAY_TMPDIR"
+}
+trap clean_up EXIT
 "${node[@]}" --head --node-ip-address="$head_ip" --port="$port" --include-dashboard=false >/dev/null &
 started+=($!)
 until ray health-check --address="$RAY_ADDRESS" >/dev/null 2>&1; do

@@ -197,10 +197,11 @@ def _this_machine(compute: Compute) -> Placement:
 
     from .node_watch import try_gpus
 
-    has_gpus = "GPU" in ray.cluster_resources()
+    # Ray counts a Mac's own GPU, which optdom has no use for.
+    has_gpus = "GPU" in ray.cluster_resources() and sys.platform != "darwin"
     problem = ray.get(try_gpus(ray.get_runtime_context().get_node_id())) if has_gpus else None
     if compute.device == "cuda" and (problem or not has_gpus):
-        raise UserError(f"--device cuda: {problem or 'there is no GPU on this machine'}")
+        raise UserError(f"--device cuda: {problem or 'this machine has no GPU that torch can use'}")
     if problem:
         log.warning("%s", problem)
     placement = _place(compute, on_cluster=False, has_gpus=has_gpus and not problem)

@@ -3,6 +3,8 @@
 `delay`: seconds that each job first waits. `hold`: a file; while it exists, jobs of seed 1 do not end.
 `raise_for`: trials with this in their name always raise. `slow_start`: a file; every worker but the one that
 creates it takes five seconds to start. `skip_work`: trials diverge at once, without importing torch.
+`hold_all`: a file; while it exists no job ends, and each worker that waits leaves a file beside it.
+`logical_gpus`: the GPUs that Ray counts do not exist, so their workers compute on the CPU.
 """
 
 import json
@@ -21,7 +23,7 @@ FAULTS = json.loads(sys.argv[1])
 
 class FaultyWorker(Worker):
     def __setstate__(self, state):
-        self.__dict__.update(state)
+        self.__dict__.update(state | ({"_device": "cpu"} if "logical_gpus" in FAULTS else {}))
         try:
             if "slow_start" in FAULTS:
                 Path(FAULTS["slow_start"]).touch(exist_ok=False)
@@ -35,6 +37,9 @@ class FaultyWorker(Worker):
 
         time.sleep(FAULTS.get("delay", 0))
         while "hold" in FAULTS and specs[0].seed == 1 and Path(FAULTS["hold"]).exists():
+            time.sleep(0.1)
+        while "hold_all" in FAULTS and Path(FAULTS["hold_all"]).exists():
+            Path(f"{FAULTS['hold_all']}-{os.getpid()}").touch()
             time.sleep(0.1)
         if any(FAULTS.get("raise_for", "nothing") in spec.name for spec in specs):
             raise ZeroDivisionError("on purpose")
@@ -51,4 +56,8 @@ class FaultyWorker(Worker):
 
 
 if __name__ == "__main__":
+    if "logical_gpus" in FAULTS:
+        from optdom.sweeps import node_watch
+
+        node_watch.gpu_problem = lambda: None
     sys.exit(main(sys.argv[2:], worker=FaultyWorker))

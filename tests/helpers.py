@@ -139,11 +139,11 @@ def optdom(*words, code=0, timeout=400, **options):
     return finish(start(*words, **options), code, timeout)
 
 
-def wait_for(condition, what, timeout=240):
+def wait_for(condition, what, timeout=240, pause=0.1):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.1)
+        time.sleep(pause)
     return result
 
 

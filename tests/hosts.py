@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -92,25 +93,27 @@ class Host:
 
     def programs(self):
         """The processes on this machine, by name, but for those that it booted with."""
-        found = {}
-        for process in psutil.process_iter(["name", "status"]):
-            try:
-                if os.readlink(f"/proc/{process.pid}/ns/pid") == os.readlink(f"/proc/{self.first.pid}/ns/pid"):
+        found, own = {}, Path(f"/proc/{self.first.pid}/ns/pid").readlink()
+        for process in psutil.process_iter(["name"]):
+            with suppress(OSError):
+                if Path(f"/proc/{process.pid}/ns/pid").readlink() == own:
                     found.setdefault(process.info["name"], []).append(process)
-            except OSError:
-                continue
         return {name: each for name, each in found.items() if name not in ("bash", "sleep", "sshd")}
 
     def bytes_moved(self):
         """What its network card has received, and sent."""
-        (line,) = (row for row in Path(f"/proc/{self.first.pid}/net/dev").read_text().splitlines() if "eth0" in row)
+        (line,) = (
+            row for row in Path(f"/proc/{self.first.pid}/net/dev").read_text().splitlines() if "eth0" in row
+        )
         counts = line.split(":")[1].split()
         return int(counts[0]), int(counts[8])
 
     def install_checkout(self):
         """A copy of this checkout as ~/checkout, installed."""
         listed = subprocess.run(
-            ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"], cwd=ROOT, capture_output=True
+            ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"],
+            cwd=ROOT,
+            capture_output=True,
         )
         copy = ["rsync", "--archive", "--from0", "--files-from=-", "--ignore-missing-args"]
         subprocess.run([*copy, ROOT, self.home / "checkout"], input=listed.stdout, check=True)
@@ -127,7 +130,9 @@ class Hosts:
         shutil.copy(uv, self.root / "uv")
         self.key = self.root / "key"
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.key], check=True)
-        others = [line for line in Path("/etc/passwd").read_text().splitlines() if not line.startswith("root:")]
+        others = [
+            line for line in Path("/etc/passwd").read_text().splitlines() if not line.startswith("root:")
+        ]
         # AWS's machine images call their user ubuntu.
         ours = [f"{user}:*:0:0::/home/node:/bin/bash" for user in ("root", "ubuntu")]
         (self.root / "passwd").write_text("\n".join([*ours, *others, ""]))

@@ -121,7 +121,9 @@ def test_a_worker_is_killed_a_node_leaves_and_a_node_joins(cluster, sweep, out, 
     for node in (first, third):
         wait_for(lambda node=node: set(workers_of(cluster.nodes[node])) - {victim}, "a new worker")
     hold.unlink()
-    assert f"Running on the Ray cluster at {ADDRESS}: 3 nodes" in finish(process)[1]
+    printed, said = finish(process)
+    assert f"Running on the Ray cluster at {ADDRESS}: 3 nodes" in said
+    assert "A worker died" in said and printed == table_of(reference, "text")
     assert_same_run(out, reference)
 
     seen = [record.provenance for record in Store(out).records()]
@@ -253,7 +255,7 @@ def test_a_sweep_whose_first_trials_all_fail_alike_stops_early(sweep, out):
     assert len(Store(out).folder.names("failures")) < 90
 
 
-def test_images_that_a_worker_cannot_see_are_named_before_any_trial(cluster, tmp_path, out):
+def test_images_that_a_worker_cannot_see_reach_it_through_ray(cluster, tmp_path, out, request):
     for number in range(20):
         path = tmp_path / f"Mine/{'ab'[number % 2]}/{number // 10}/{number}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -269,11 +271,11 @@ def test_images_that_a_worker_cannot_see_are_named_before_any_trial(cluster, tmp
         "--weights",
         tmp_path / "w.safetensors",
     ]
-    said = optdom(
-        "sweep", *data, "--algorithms", "probe", "--out", out, "--address", ADDRESS, "--no-mlflow", code=2
-    )[1]
-    assert re.search(rf"\(10\.77\.0\.\d+\) cannot see {tmp_path}/Mine/a/0/0\.png", said)
-    assert list(Store(out).records()) == []
+    words = ["sweep", *data, "--algorithms", "probe", "--seeds", 1, "--no-mlflow"]
+    optdom(*words, "--out", out, "--address", ADDRESS, env={"OPTDOM_CACHE": str(tmp_path / "cache")})
+    request.getfixturevalue("without_ray")
+    assert main([*map(str, words), "--out", str(tmp_path / "here")]) == 0
+    assert_same_run(out, tmp_path / "here")
 
 
 def test_a_submitted_sweep_outlives_the_laptop_and_is_stopped_followed_and_fetched(
@@ -311,16 +313,14 @@ def test_a_submitted_file_of_flags_takes_the_users_algorithm_to_the_nodes(cluste
 
 @slow
 def test_one_trial_trains_across_two_nodes_and_resumes_after_the_driver_is_killed(cluster, out, request):
-    words = stripes_command(write_stripes(cluster.root / "data"), "cad", steps=61, checkpoint_steps=20)
+    """The nodes see neither the images nor the checkpoints."""
+    words = stripes_command(write_stripes(out.with_name("data")), "cad", steps=61, checkpoint_steps=20)
     spread = [*words, "--out", out, "--address", ADDRESS, "--workers-per-trial", 2]
-    assert f"cannot see {out}/checkpoints. Give --checkpoint-dir" in optdom(*spread, code=2)[1]
-    spread += ["--checkpoint-dir", shared := cluster.root / "checkpoints"]
-    env = {"OPTDOM_CACHE": str(cluster.root / "cache")}
-    process = start(*spread, env=env)
-    wait_for(lambda: has_checkpoint(shared), "a checkpoint", timeout=400)
+    process = start(*spread)
+    wait_for(lambda: has_checkpoint(out), "a checkpoint", timeout=400)
     process.kill()
     process.communicate()
-    optdom(*spread, env=env)
+    optdom(*spread)
     (record,) = Store(out).records()
     assert record.provenance["workers"] == 2 and record.provenance["resumed_at"] > 0
 

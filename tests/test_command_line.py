@@ -23,7 +23,7 @@ from optdom_core.store import Store
 
 DATA = "--data-dir --datasets --backbone --weights --skip-unreadable"
 COMPUTE = "--address --device --workers"
-TRIALS = f"{COMPUTE} --stack --workers-per-trial --checkpoint-dir --no-mlflow"
+TRIALS = f"{COMPUTE} --cluster --local --stack --workers-per-trial --checkpoint-dir --no-mlflow"
 EXPERIMENT = f"{TRIALS} --algorithms --seeds --set --out --config --dry-run --detach"
 GRID = f"{DATA} {EXPERIMENT} --hparams --targets --leave-one-out --search --prune"
 CELL = "--algorithm --target --dataset --backbone --experiment --search --set --data-dir --seed"
@@ -49,7 +49,7 @@ FLAGS = {
     "data download": "--data-dir --datasets",
     "features": f"{DATA} {COMPUTE} --out",
     "list": "",
-    "job": "--address --out",
+    "job": "--address --cluster --out",
 }
 # The same holds for these.
 NAMES = {

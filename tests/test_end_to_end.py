@@ -2,6 +2,7 @@
 
 import multiprocessing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,11 +15,13 @@ from optdom.sweeps.cli import main
 from optdom.sweeps.end_to_end import ALGORITHMS
 from optdom.trainables import end_to_end, image_inputs
 from optdom.trainables.context import Context
+from optdom.trainables.image_domains import open_image_domains
 from optdom.trainables.learner import Learner
 from optdom.trainables.loop import batches
+from optdom.trainables.sources import reopen
 from optdom.trainables.worker import Worker
 from optdom_core.gathering import worker_rank
-from tiny_images import Remembering, open_stripes, stripe_spec, stripes_command, write_stripes
+from tiny_images import BACKBONE, Remembering, open_stripes, stripe_spec, stripes_command, write_stripes
 
 # Weights under which each penalty matters, with every kind of state and randomness in play.
 STRONG = {
@@ -115,6 +118,24 @@ def test_evaluation_is_domainbeds_transform_and_decodes_each_image_once(data, mo
     assert image_inputs.ImageInputs(data, 12, CPU).map(lambda pixels: pixels).equal(theirs)
     monkeypatch.setattr(image_inputs, "picture", lambda path: 1 / 0)
     assert image_inputs.ImageInputs(data, 12, CPU).map(lambda pixels: pixels).equal(theirs)
+
+
+def test_pixels_are_not_cached_on_a_disk_that_is_nearly_full(data, tmp_path, monkeypatch):
+    def pixels(cache):
+        return image_inputs.ImageInputs(replace(data, cache=cache), 12, CPU).map(lambda pixels: pixels)
+
+    cached = pixels(tmp_path / "roomy")
+    monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=2**30))
+    assert pixels(tmp_path / "full").equal(cached)
+    assert [path.name for path in tmp_path.iterdir()] == ["roomy"]
+
+
+def test_a_dataset_that_is_given_by_its_path_alone_is_found_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_stripes(tmp_path))
+    options = {"backbone": BACKBONE, "weights": tmp_path / "weights.safetensors", "cache": tmp_path / "cache"}
+    (source,) = open_image_domains(None, ["Stripes"], **options)
+    monkeypatch.chdir("/")
+    assert reopen(source.whereabouts, source.info.fingerprint, options["cache"]).info == source.info
 
 
 def test_batches_do_not_depend_on_the_threads(data):

@@ -40,6 +40,26 @@ pytestmark = pytest.mark.ray
 LOCAL = ["--address", "local", "--no-mlflow"]
 
 
+def test_a_gpu_that_runs_no_kernel_is_never_passed_over_in_silence(toy_folder, tmp_path):
+    """Ray is told of a GPU that torch cannot see, as under a driver that is too old."""
+    env = {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}', "CUDA_VISIBLE_DEVICES": "99"}
+    words = [
+        "sweep",
+        "--data-dir",
+        toy_folder,
+        "--out",
+        tmp_path,
+        "--algorithms",
+        "probe",
+        "--seeds",
+        1,
+        *LOCAL,
+    ]
+    assert "error: --device cuda: the GPU of" in optdom(*words, "--device", "cuda", env=env, code=2)[1]
+    said = optdom(*words, env=env)[1]
+    assert "warning: the GPU of" in said and "CPU workers" in said and record_count(tmp_path) == 3
+
+
 def test_with_no_data_the_script_runs_the_demo_into_mlflow(tmp_path):
     done = subprocess.run(
         [sys.executable, ROOT / "sweeps/domainbed.py", "--address", "local"],
@@ -51,7 +71,8 @@ def test_with_no_data_the_script_runs_the_demo_into_mlflow(tmp_path):
     out = tmp_path / "runs/demo"
     assert done.stdout == table_of(out, "text")
     assert "Oracle selection" in done.stdout and "Source-validation selection" in done.stdout
-    expected = ("No data was given", "RotatedDigits", "40 trials", "Running on this machine", "To browse")
+    expected = ("No data was given", "For the paper's grid", "RotatedDigits", "40 trials")
+    expected += ("Running on this machine", "To browse")
     assert [
         line
         for line in done.stderr.splitlines()

@@ -35,12 +35,12 @@ class _Server:
 def serve_driver_disk() -> ray.actor.ActorHandle:
     """Start the actor that answers `on_driver`, on this node. It lives as long as the returned handle."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    server = ray.remote(num_cpus=0, max_concurrency=16, max_restarts=-1, max_task_retries=3)(_Server)
-    return server.options(name=_SERVER, scheduling_strategy=here).remote()  # type: ignore[attr-defined]
+    server: Any = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=3)(_Server)
+    return server.options(name=_SERVER, max_concurrency=16, scheduling_strategy=here).remote()
 
 
 @cache
-def _server(job: str) -> ray.actor.ActorHandle | None:
+def _server(job: str) -> Any:
     """`job` is only the cache's key: one process may run several sweeps in turn."""
     try:
         return ray.get_actor(_SERVER)

@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 
 _PIXELS_AT_ONCE = {"cpu": 2**18, "cuda": 128 * 224**2}
 # Room for checkpoints, logs and the objects that Ray spills.
-_SPARE_DISK = 10 * 2**30
+_SPARE_DISK = 4 * 2**30
 
 
 def square_pixels(image: Image.Image, size: int) -> np.ndarray:

@@ -20,7 +20,7 @@ class Dashboard:
     def __init__(self, link: Link) -> None:
         self._link = link
         # The head's own token is read, since the cluster may have been brought up from another machine.
-        self.token = link.run("echo; cat .ray/auth_token 2>/dev/null || true")
+        self._token = link.run('echo "token=$(cat .ray/auth_token)"').removeprefix("token=")
 
     def ask(self, question: Callable[[Any], Result]) -> Result:
         """Pass a JobSubmissionClient to the function, and do so again after a lost connection."""
@@ -28,7 +28,7 @@ class Dashboard:
 
     def _ask_once(self, question: Callable[[Any], Result]) -> Result:
         try:
-            with job_client(self._link.dashboard, self.token) as client:
+            with job_client(self._link.dashboard, self._token) as client:
                 return question(client)
         except BrokenPipeError:
             raise

@@ -163,14 +163,19 @@ def submit(address: str, flags: Namespace) -> None:
             log.info("The results, and any paths above, are on the head. To copy them here: %s", fetch)
 
 
+def whole_lines(output: str, info: Any) -> list[str]:
+    """The lines of a job's log, but for one that it is still writing."""
+    *lines, last = output.split("\n")
+    return [*lines, last] if last and info.status.is_terminal() else lines
+
+
 def wait_for_job(client: Any, job: str, show: Callable[[str], object] = str) -> tuple[Any, str]:
     """Pass each new line of its log to `show` until it ends. Returns Ray's description of it, and the log."""
     shown = 0
     while True:
         info, output = client.get_job_info(job), client.get_job_logs(job)
-        *lines, _unfinished = output[shown:].split("\n")
-        for line in lines:
-            shown += len(line) + 1
+        for line in whole_lines(output, info)[shown:]:
+            shown += 1
             show(line)
         if info.status.is_terminal():
             return info, output

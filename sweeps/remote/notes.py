@@ -7,7 +7,7 @@ and shared, and a note names a host that is sent data.
 import json
 import os
 import uuid
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -64,7 +64,7 @@ class Cluster(_Note):
     key: str | None = None
     proxy_command: str | None = None
     # The folders in which `ray up` was typed. Their sweeps go to this cluster unasked.
-    checkouts: tuple[str, ...] = ()
+    checkouts: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         return f"the cluster {self.name} at {self.user}@{self.host}"
@@ -111,8 +111,8 @@ class Submission(_Note):
 
     @classmethod
     def outstanding(cls) -> list[Self]:
-        return [submission for submission in cls.all() if submission.job]
+        return [submission for submission in cls.all() if submission.job and not submission.out_is_deleted]
 
-    def settle(self) -> None:
-        """Note that all of the job's results have arrived."""
-        replace(self, job=None, command=None).save()
+    @property
+    def out_is_deleted(self) -> bool:
+        return "://" not in self.out and not Path(self.out).exists()

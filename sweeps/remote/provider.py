@@ -15,6 +15,7 @@ from ray.autoscaler.sdk import register_callback_handler
 from ray.autoscaler.tags import NODE_KIND_HEAD, TAG_RAY_NODE_KIND
 
 from optdom_core.errors import UserError
+from optdom_core.store import Store
 
 from .notes import Cluster, Submission
 
@@ -34,40 +35,48 @@ class NotedProvider(NodeProvider):
 
     def nodes_for_teardown(self, tag_filters: dict[str, str]) -> list[str]:
         # `ray down` asks for the head after it has stopped Ray, and before it ends any machine.
-        if tag_filters.get(TAG_RAY_NODE_KIND) == NODE_KIND_HEAD and (cluster := self.noted_cluster()):
+        is_for_head = tag_filters.get(TAG_RAY_NODE_KIND) == NODE_KIND_HEAD
+        if is_for_head and (cluster := self._noted() or self._found()):
             _fetch_outstanding_results(cluster)
             self.before_teardown(cluster)
             cluster.forget()
         return super().nodes_for_teardown(tag_filters)
 
     def before_teardown(self, cluster: Cluster) -> None:
-        """Called once by `ray down`, while the head still exists."""
+        """Called by `ray down` while the head still exists."""
 
     def head(self) -> str | None:
         return next(iter(self.non_terminated_nodes({TAG_RAY_NODE_KIND: NODE_KIND_HEAD})), None)
 
-    def noted_cluster(self) -> Cluster | None:
+    def _noted(self) -> Cluster | None:
         return Cluster.read(Cluster.id_of(self.cluster_name, self.provider_config))
 
-    def _note_cluster(self, event: dict[str, Any]) -> None:
-        head, settings = str(self.head()), self.provider_config
+    def _found(self) -> Cluster | None:
+        if (head := self.head()) is None:
+            return None
+        settings = self.provider_config
         address = self.internal_ip(head) if settings.get("use_internal_ips") else self.external_ip(head)
         host = head if settings["auth"].get("ssh_proxy_use_node_id") else address
-        known = self.noted_cluster()
-        checkouts = tuple(sorted({str(Path.cwd()), *(known.checkouts if known else ())}))
-        replace(Cluster.at(host, self.cluster_name, settings, settings["auth"]), checkouts=checkouts).save()
+        return Cluster.at(host, self.cluster_name, settings, settings["auth"])
+
+    def _note_cluster(self, event: dict[str, Any]) -> None:
+        noted, found = self._noted(), self._found()
+        assert found, "the head has just answered"
+        checkouts = {str(Path.cwd()), *(noted.checkouts if noted else ())}
+        replace(found, checkouts=sorted(checkouts)).save()
 
 
 def _fetch_outstanding_results(cluster: Cluster) -> None:
+    from .results import open_counterpart
     from .ssh import Link
-    from .sweep import collect
 
     for submission in Submission.outstanding():
         if submission.cluster == cluster.id:
             cli_logger.print("Fetching the last results of {} into {}.", submission.job, submission.out)
             try:
-                with Link(cluster) as link:
-                    collect(submission, link)
+                store = Store(submission.out, repair=True)
+                with Link(cluster) as link, open_counterpart(link, store) as counterpart:
+                    counterpart.collect()
             except UserError as error:
                 cause = str(error).partition("\n")[0]
                 cli_logger.warning("They stay in ~/{} on the head: {}", submission.folder, cause)

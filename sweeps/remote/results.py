@@ -1,22 +1,20 @@
 """Keeping an output folder and its counterpart on the head in step. The laptop's folder is the truth."""
 
 import json
-import logging
 import shlex
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from optdom_core.folders import LocalFolder
 from optdom_core.store import Store
 
-from ..lease import HEARTBEAT
+from ..lease import HEARTBEAT, exclusive
 from .notes import Submission
 from .ssh import Link
 from .transfer import merge
-
-log = logging.getLogger("optdom")
 
 _SMALL = ("plan.json", "records/*", "failures/*", "inputs/*", "code/*", "features/*.json")
 _FEATURES, _ENCODERS = "features/*.npz", "encoders/*"
@@ -26,52 +24,61 @@ def _only(patterns: Sequence[str]) -> list[str]:
     """rsync's options for these files and no others. A name that starts with a dot is not whole yet."""
     folders = {pattern.partition("/")[0] + "/" for pattern in patterns if "/" in pattern}
     included = [f"--include=/{pattern}" for pattern in (*sorted(folders), *patterns)]
-    return ["--times", "--prune-empty-dirs", "--exclude=.*", *included, "--exclude=*"]
+    return ["--times", "--exclude=.*", *included, "--exclude=*"]
 
 
 class Counterpart:
-    """The caller holds the output folder's lock. `inbox` is an empty folder, which records pass through."""
+    """Every step is done again after a lost connection. Records pass through the folder `inbox`."""
 
-    def __init__(self, submission: Submission, link: Link, store: Store, inbox: Path) -> None:
-        self._folder, self._link, self._store, self._inbox = submission.folder, link, store, inbox
+    def __init__(self, link: Link, store: Store, inbox: Path) -> None:
+        self._link, self._store, self._inbox = link, store, inbox
+        self.submission = Submission.of(store.location, link.cluster)
+        self._remote = link.remote(self.submission.folder)
         self._merged: dict[Path, tuple[int, int]] = {}
+        # A head that has been replaced has no such folder, and rsync makes only a path's last part.
+        self._run("mkdir -p {0}")
 
     def push(self, *, features: bool) -> None:
         """Make the head's folder hold what the laptop's does. No job may be running in it."""
-        folder = shlex.quote(self._folder)
         if self._store.read_plan() is None:
             # The output folder is new, or was deleted in order to start afresh.
-            self._link.run(f"rm -rf {folder} && mkdir -p {folder}")
-            return
-        self._link.run(f"mkdir -p {folder}")
+            return self._run("rm -rf {0} && mkdir {0}")
         patterns = [*_SMALL, _ENCODERS, *[_FEATURES] * features]
-        options = [option for option in _only(patterns) if option != "--prune-empty-dirs"]
         with self._on_disk(patterns) as here:
-            self._link.rsync([*options, "--delete", "--partial", f"{here}/", self._link.remote(self._folder)])
+            self._rsync([*_only(patterns), "--delete", "--partial-dir=.partial", f"{here}/", self._remote])
 
-    def pull_records(self, arrived: Callable[[str], object] = str) -> None:
-        """Merge what is new into the output folder, and pass on the id of each new record."""
-        self._link.run(f"mkdir -p {shlex.quote(self._folder)}")
-        options = [*_only([*_SMALL, HEARTBEAT]), "--delete", "--compress"]
-        self._link.rsync([*options, self._link.remote(self._folder), f"{self._inbox}/"])
+    def pull_records(self) -> list[str]:
+        """Merge what is new into the output folder. Returns the trials that have a new record."""
+        self._rsync([*_only([*_SMALL, HEARTBEAT]), "--delete", "--compress", self._remote, f"{self._inbox}/"])
         files = {path: path.stat() for pattern in _SMALL for path in self._inbox.glob(pattern)}
         stamps = {path: (status.st_ino, status.st_mtime_ns) for path, status in files.items()}
         new = [path for path, stamp in stamps.items() if self._merged.get(path) != stamp]
-        for trial in merge(
-            Store(self._inbox), [str(path.relative_to(self._inbox)) for path in new], self._store
-        ):
-            arrived(trial)
+        trials = merge(Store(self._inbox), [str(path.relative_to(self._inbox)) for path in new], self._store)
         self._merged = stamps
+        return trials
 
-    def pull_large_files(self) -> None:
-        """The features and the encoders. rsync sends little of a file that the laptop has made itself."""
-        options = [*_only([_FEATURES, _ENCODERS]), "--partial-dir=.partial", self._link.remote(self._folder)]
-        if isinstance(self._store.folder, LocalFolder):
-            self._link.rsync([*options, f"{self._store.location}/"])
-            return
-        self._link.rsync([*options, f"{self._inbox}/"])
+    def collect(self) -> None:
+        """Fetch all that an ended job has left, with its features and encoders, and note that it is here."""
+        self.pull_records()
+        on_disk = isinstance(self._store.folder, LocalFolder)
+        options = [*_only([_FEATURES, _ENCODERS]), "--partial-dir=.partial", self._remote]
+        # rsync sends next to nothing of a file that the laptop has made for itself.
+        self._rsync([*options, f"{self._store.location if on_disk else self._inbox}/"])
         for path in (*self._inbox.glob(_FEATURES), *self._inbox.glob(_ENCODERS)):
             self._store.folder.write(str(path.relative_to(self._inbox)), path.read_bytes())
+            path.unlink()
+        self.await_job(None, None)
+
+    def set_aside(self) -> str:
+        """Keep an ended job's results on the head instead of fetching them. Returns their place there."""
+        kept = f"{self.submission.folder}-{self.submission.job}"
+        self._run(f"test -e {shlex.quote(kept)} || mv {{0}} {shlex.quote(kept)}")
+        return kept
+
+    def await_job(self, job: str | None, command: str | None) -> None:
+        """Note the job whose results are still to come, or with None that all have arrived."""
+        self.submission = replace(self.submission, job=job, command=command)
+        self.submission.save()
 
     def activity(self) -> tuple[list[str], float | None]:
         """The trials that the head was running at the last pull, and its seconds left."""
@@ -79,6 +86,12 @@ class Counterpart:
             beat = json.loads((self._inbox / HEARTBEAT).read_bytes())
             return beat["running"], beat["seconds_left"]
         return [], None
+
+    def _run(self, command: str) -> None:
+        self._link.despite_drops(lambda: self._link.run(command.format(shlex.quote(self.submission.folder))))
+
+    def _rsync(self, arguments: list[str]) -> None:
+        self._link.despite_drops(lambda: self._link.rsync(arguments))
 
     @contextmanager
     def _on_disk(self, patterns: Sequence[str]) -> Iterator[str]:
@@ -94,3 +107,12 @@ class Counterpart:
                     if Path(name).match(pattern) and (content := folder.read(name)) is not None:
                         LocalFolder(Path(scratch)).write(name, content)
             yield scratch
+
+
+@contextmanager
+def open_counterpart(link: Link, store: Store) -> Iterator[Counterpart]:
+    """Holds the output folder's lock, and lets `optdom status` there see what the head is running."""
+    with exclusive(store) as lease, tempfile.TemporaryDirectory() as inbox:
+        counterpart = Counterpart(link, store, Path(inbox))
+        lease.activity = counterpart.activity
+        yield counterpart

@@ -76,6 +76,10 @@ class Link:
         # A user's start-up files may print lines of their own first.
         return done.stdout.decode().rstrip().rpartition("\n")[2]
 
+    def holds(self, condition: str) -> bool:
+        """Whether this shell command succeeds on the head."""
+        return self.run(f"if {condition}; then echo yes; else echo no; fi") == "yes"
+
     def remote(self, folder: str) -> str:
         """A folder on the head, as rsync names it."""
         host = f"[{self.cluster.host}]" if ":" in self.cluster.host else self.cluster.host

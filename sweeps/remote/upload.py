@@ -83,7 +83,7 @@ class Parcel:
 
 def send(parcel: Parcel, link: Link) -> None:
     """Afterwards the head has the parcel at `parcel.place`."""
-    if link.run(f"test ! -d {shlex.quote(parcel.place(link.home))} || echo there") == "there":
+    if link.holds(f"test -d {shlex.quote(parcel.place(link.home))}"):
         log.info("The data is on the cluster already.")
         return
     program = shlex.join(["python3", "-c", inspect.getsource(head_copies), _STORE])
