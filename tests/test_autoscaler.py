@@ -12,10 +12,11 @@ import psutil
 import pytest
 import yaml
 
-from helpers import ROOT, TOY_FLAGS, finish, kill_family, need_isolation, start, wait_for
+from helpers import ROOT, TOY_FLAGS, finish, kill_family, need_isolation, optdom, slow, start, wait_for
 from optdom_core import processes
 from optdom_core.store import Store
 from ray_cluster import RAY
+from tiny_images import stripes_command, write_stripes
 
 pytestmark = pytest.mark.ray
 ADDRESS = "127.0.0.1:6391"
@@ -110,3 +111,13 @@ def test_a_sweep_grows_the_cluster_survives_a_lost_node_and_leaves_it_empty(
     # The stacks are sized for the three GPUs that were to come: 18 trials are six for each.
     assert 1 < max(record.provenance["stack_size"] for record in records) <= 6
     wait_for(lambda: worker_nodes(process) == [], "the idle nodes to go")
+
+
+@slow
+def test_an_end_to_end_trial_gets_a_node_started_and_lets_it_go(head, tmp_path):
+    process, env = head
+    words = stripes_command(write_stripes(tmp_path), "erm")
+    optdom(*words, "--address", ADDRESS, "--device", "cpu", "--out", tmp_path / "runs", env=env)
+    assert [record.status for record in Store(tmp_path / "runs").records()] == ["done"]
+    assert len(worker_nodes(process)) == 1
+    wait_for(lambda: worker_nodes(process) == [], "the idle node to go")

@@ -276,7 +276,8 @@ def test_a_file_of_flags_an_own_algorithm_python_and_the_other_scripts(lab):
     call = f"sweep(config='/home/laptop/sweep.yaml', seeds=2, cluster={FILE!r})"
     program = f"from optdom.sweeps import sweep; print(set({call}.n))"
     assert lab.run(f"python -c {shlex.quote(program)}")[0].endswith("{2}\n")
-    small = "--data-dir ~/toy --preset reduced --algorithms single-dom --set epochs=2 z_width=4 lmbda=0.1 --no-mlflow"
+    small = "--data-dir ~/toy --preset reduced --algorithms single-dom --no-mlflow"
+    small += " --set epochs=2 z_width=4 lmbda=0.1"
     for script in ("scientific", "bridge"):
         lab.run(f"python sweeps/{script}.py {small} --out ~/{script}")
     assert [hosts_of(lab.home / name) for name in ("own", "scientific", "bridge")] == [{"worker"}] * 3

@@ -63,12 +63,24 @@ def _read_all(paths: Sequence[Path]) -> list[bytes]:
     return [path.read_bytes() for path in paths]
 
 
+def _sizes(paths: Sequence[Path]) -> list[int]:
+    return [path.stat().st_size for path in paths]
+
+
+def sees(paths: Sequence[Path]) -> bool:
+    """Whether this machine has the driver's files. Another version of a dataset may lie at the same path."""
+    try:
+        return _sizes(paths) == on_driver(_sizes, paths)
+    except OSError:
+        return False
+
+
 def within_reach(paths: Sequence[Path], folder: Path) -> list[Path]:
     """The driver's files themselves if this machine sees them all, and otherwise copies in `folder`.
 
     The folder appears whole or not at all. One that exists is trusted, so its name must identify the files.
     """
-    if all(path.exists() for path in paths):
+    if sees(paths):
         return list(paths)
     names = [f"{number}-{path.name[-50:]}" for number, path in enumerate(paths)]
     partial = folder.with_suffix(PARTIAL)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
+from optdom_core.laptop_paths import as_on_laptop
 from optdom_core.seeding import bytes_digest
 
 from .decoding import DECODING, decode_bytes, read_image_file
@@ -26,13 +27,14 @@ class Verdict(NamedTuple):
 
 def inspect_images(paths: Sequence[Path], root: Path, cache: Path) -> list[Verdict]:
     """A good file whose size and times are unchanged since the last look at `root` is not read again."""
-    key = f"images {DECODING} {root.resolve()}"
+    # On a cluster's head, one file lies in a new tree for each choice of datasets, and is still read once.
+    key = f"images {DECODING} {as_on_laptop(str(root.resolve()))}"
     known, good = recall(cache, key), {}
 
     def inspect(path: Path) -> Verdict:
         try:
             status = path.stat()
-            stamp = f"{path}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+            stamp = f"{as_on_laptop(str(path))}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
             if not (result := known.get(stamp)):
                 content = read_image_file(path)
                 result = [bytes_digest(content), decode_bytes(content, path.name, small=True)[1]]

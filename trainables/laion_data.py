@@ -46,9 +46,9 @@ class LaionData:
 
     def on_this_worker(self) -> Self:
         """Shards outgrow a worker's disk, so one that cannot see them asks the driver for each batch."""
-        from .driver_disk import on_driver
+        from .driver_disk import on_driver, sees
 
-        seen = all(path.exists() for pair in self.shards.files for path in pair)
+        seen = sees([path for pair in self.shards.files for path in pair])
         shards = self.shards if seen else replace(self.shards, call=on_driver)
         return replace(self, shards=shards, call=on_driver)
 

@@ -45,7 +45,8 @@ class Counterpart:
             return self._run("rm -rf {0} && mkdir {0}")
         patterns = [*_SMALL, _ENCODERS, *[_FEATURES] * features]
         with self._on_disk(patterns) as here:
-            self._rsync([*_only(patterns), "--delete", "--partial-dir=.partial", f"{here}/", self._remote])
+            options = ["--copy-links", "--delete", "--partial-dir=.partial"]
+            self._rsync([*_only(patterns), *options, f"{here}/", self._remote])
 
     def pull_records(self) -> list[str]:
         """Merge what is new into the output folder. Returns the trials that have a new record."""

@@ -37,6 +37,12 @@ def plain_path(path: Path | str) -> str:
     return os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111
 
 
+def _stored_name(path: Path) -> str:
+    """It stands for this version of the file. The store has 256 folders, so that none grows too large."""
+    name = digest(file_stamp(path))
+    return f"{name[:2]}/{name[2:]}"
+
+
 @dataclass
 class Parcel:
     """Files of this machine, as `head_copies.take_stock` takes them."""
@@ -56,8 +62,7 @@ class Parcel:
     def _add(self, path: Path, above: frozenset[Path]) -> None:
         if not os.path.isdir(path):  # noqa: PTH112 - Path's raises on a name that is too long.
             if os.access(path, os.R_OK) and path.is_file():
-                name = digest(file_stamp(path))
-                self.files[plain_path(path)] = f"{name[:2]}/{name[2:]}", path.stat().st_size
+                self.files[plain_path(path)] = _stored_name(path), path.stat().st_size
             elif os.path.lexists(path):
                 self.files[plain_path(path)] = None
             return
@@ -101,8 +106,12 @@ def send(parcel: Parcel, link: Link) -> None:
             f"Give it a larger disk, or delete ~/{_STORE} there, which holds earlier uploads."
         )
     log.info("Sending %.1f MiB in %d files to the cluster.", size / 2**20, len(lacking))
-    _send_files({file: path for path, file in parcel.files.items() if file and file[0] in lacking}, link)
-    if take_stock()[0]:
+    files = {file: path for path, file in parcel.files.items() if file and file[0] in lacking}
+    _send_files(files, link)
+    unchanged = all(
+        Path(path).exists() and _stored_name(Path(path)) == name for (name, _), path in files.items()
+    )
+    if not unchanged or take_stock()[0]:
         raise UserError("the data changed while it was being sent; run the command again")
 
 
