@@ -171,7 +171,8 @@ def _join_cluster(address: str, scratch: Path) -> None:
         )
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise UserError(
-            f"cannot reach a Ray cluster at {address}: {error}\nTo run on this machine instead, give --local."
+            f"cannot reach a Ray cluster at {address}: {error}\n"
+            "To run on this machine instead, give --address local."
         ) from None
     _quieten()
 

@@ -126,6 +126,10 @@ class Hosts:
         cache, uv = os.environ.get("OPTDOM_TEST_UV_CACHE"), shutil.which("uv")
         if not (cache and uv and shutil.which("rsync") and Path("/usr/sbin/sshd").exists()):
             pytest.skip("needs sshd, rsync, uv and OPTDOM_TEST_UV_CACHE; see docs/development.md")
+        if any(Path(path).resolve().parts[1] in ("home", "tmp") for path in (cache, sys.executable)):
+            pytest.skip(
+                "the hosts have their own /home and /tmp, so Python and uv's cache must lie elsewhere"
+            )
         self.root, self.all = Path(tempfile.mkdtemp(prefix="optdom-hosts-", dir="/var/tmp")), []
         shutil.copy(uv, self.root / "uv")
         self.key = self.root / "key"
@@ -140,7 +144,7 @@ class Hosts:
         # All machines link to one copy of each library, and share its compiled form.
         compiled = Path(cache) / "optdom-test-bytecode"
         (compiled / "home/node").mkdir(parents=True, exist_ok=True)
-        if not (compiled / "home/laptop").exists():
+        with suppress(FileExistsError):
             (compiled / "home/laptop").symlink_to("node")
         inherited = {name: value for name, value in os.environ.items() if name.startswith("OPENBLAS_")}
         self.env = inherited | {

@@ -13,7 +13,6 @@ import sys
 import time
 from contextlib import suppress
 
-import boto3
 import psutil
 import pytest
 import timm
@@ -21,6 +20,7 @@ from mlflow import MlflowClient
 from PIL import Image
 from safetensors.torch import save_file
 
+import s3_server
 from helpers import (
     SMALL,
     TOY_FLAGS,
@@ -339,31 +339,10 @@ def test_a_cluster_that_does_not_answer_is_an_error_and_not_a_local_run(sweep, o
 
 @pytest.fixture
 def bucket(cluster, tmp_path, monkeypatch):
-    if not shutil.which("weed"):
-        pytest.skip("needs seaweedfs, for an S3 server")
-    endpoint = "http://127.0.0.1:8333"
-    settings = {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test-secret", "ENDPOINT_URL": endpoint}
-    for name, value in (settings | {"DEFAULT_REGION": "us-east-1", "EC2_METADATA_DISABLED": "true"}).items():
-        monkeypatch.setenv(f"AWS_{name}", value)
-    (tmp_path / "s3").mkdir()
-    flags = [
-        "-s3",
-        "-ip=127.0.0.1",
-        "-ip.bind=127.0.0.1",
-        f"-dir={tmp_path / 's3'}",
-        "-master.volumeSizeLimitMB=8",
-    ]
-    server = subprocess.Popen(
-        ["weed", "server", *flags, "-volume.max=32"], stderr=subprocess.DEVNULL, cwd=tmp_path
-    )
-    try:
-        wait_for(
-            lambda: 8333 in {c.laddr.port for c in psutil.net_connections() if c.status == "LISTEN"}, "S3"
-        )
-        boto3.client("s3").create_bucket(Bucket="results")
-        yield "s3://results/paper?region=us-east-1"
-    finally:
-        kill_family(server)
+    for name, value in s3_server.ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+    with s3_server.s3_server(tmp_path / "s3"):
+        yield s3_server.URI
 
 
 def test_the_output_can_be_an_object_store(sweep, bucket, hold, reference):

@@ -91,6 +91,8 @@ def test_python_and_a_dry_run_of_local_data_stay_here(checkout, toy_folder, with
     assert main(["sweep", "--data-dir", str(toy_folder), "--dry-run", *TOY_FLAGS]) == 0
     printed, said = capsys.readouterr()
     assert "18 to run" in printed and "would run on the cluster optdom" in said
+    with pytest.raises(UserError, match="cluster and local each say where"):
+        sweep(local=True, cluster="cluster.yaml")
     assert len(sweep(data_dir=toy_folder, algorithms=["probe"], seeds=1, no_mlflow=True)) == 8
 
 

@@ -123,6 +123,15 @@ def test_the_head_reads_what_the_laptop_would(layout, words, laptop, send, monke
     assert_holds(read(data_dir, *flags.datasets), rows())
 
 
+@pytest.mark.parametrize("name", ["Mine", "data/Mine", "~/data/Mine", "../data/Mine"])
+def test_a_dataset_is_found_on_the_head_however_its_path_is_typed(name, laptop, send, monkeypatch):
+    write_folder(laptop / "data/Mine", files())
+    flags = send("--data-dir", "data", "--datasets", name)[0]
+    monkeypatch.chdir(laptop.parent)
+    shutil.rmtree(laptop)
+    assert_holds(read(Path(flags.data_dir), *flags.datasets), rows())
+
+
 def test_only_what_is_read_travels_and_only_once(laptop, send):
     write_stored(toy_data(), laptop / "Toy")
     write_folder(laptop / "PACS", files(domains=PACS) | {"splits/train.txt": b"", "photo/.DS_Store": b"x"})

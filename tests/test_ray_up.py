@@ -8,17 +8,15 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 
 import pytest
 import timm
 from safetensors.torch import save_file
 
+import s3_server
 from data_helpers import files, parquet_bytes, rows, write_folder, write_zip
-from fake_aws import account
 from helpers import (
     SMALL,
-    TESTS,
     TOY_FLAGS,
     TOY_TRIALS,
     assert_same_run,
@@ -285,21 +283,14 @@ def test_a_file_of_flags_an_own_algorithm_python_and_the_other_scripts(lab):
 
 @slow
 def test_only_the_laptop_needs_to_reach_an_object_store(lab, reference, tmp_path):
-    server = [sys.executable, TESTS / "fake_aws.py", tmp_path, lab.head.address, lab.worker.address]
-    moto = subprocess.Popen([*lab.laptop.network_prefix(), *server], stderr=subprocess.DEVNULL)
-    try:
-        wait_for((tmp_path / "serving").exists, "moto")
-        env = "export " + shlex.join(f"{name}={value}" for name, value in account("laptop").items())
-        bucket = "import boto3; boto3.client('s3', 'us-east-1').create_bucket(Bucket='results')"
-        lab.run(f"{env}; python -c {shlex.quote(bucket)}")
-        out = "'s3://results/paper?region=us-east-1'"
+    env = "export " + shlex.join(f"{name}={value}" for name, value in s3_server.ENVIRONMENT.items())
+    out = shlex.quote(s3_server.URI)
+    with s3_server.s3_server(tmp_path / "s3", lab.laptop.network_prefix()):
         lab.run(f"{env}; {TOY} --out {out} --seeds 1")
         printed, said = lab.run(f"{env}; {TOY} --out {out}")
         assert "9 done, 9 to run" in said and printed == table_of(reference, "text")
         cell = f"optdom cell {out} --algorithm probe --target a --no-mlflow --local"
         assert "repeated exactly" in lab.run(f"{env}; {cell}")[0]
-    finally:
-        kill_family(moto)
 
 
 def test_a_cluster_that_cannot_be_reached_stops_the_sweep(lab):

@@ -89,6 +89,8 @@ def _is_found_in(data_dir: Path | None, name: str) -> bool:
     """Whether a word of --datasets is looked up in the data folder, and not from the working folder."""
     if data_dir is None or Path(name).is_absolute() or name.startswith("~/"):
         return False
+    if len(Path(name).parts) > 1:
+        return exists(data_dir / name)
     return all(found.folder.is_relative_to(data_dir) for found in find_datasets(data_dir, [name]))
 
 
