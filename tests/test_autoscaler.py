@@ -89,6 +89,8 @@ def test_a_sweep_grows_the_cluster_survives_a_lost_node_and_leaves_it_empty(
     hold.touch()
     assert worker_nodes(process) == []
     words = ["sweep", "--data-dir", toy_folder, "--out", out, "--no-mlflow", *TOY_FLAGS]
+    # These 18 trials have one shape, so for a single GPU they would be a single job.
+    words += ["--algorithms", "cad", "--hparams", 1, "--seeds", 6]
     sweep = start(*words, faults={"hold_all": str(hold), "logical_gpus": True}, env=env)
     wait_for(lambda: len(list(tmp_path.glob("hold-*"))) == 3, "a job to be running on each of three nodes")
     lost, *_ = worker_nodes(process)
@@ -102,14 +104,14 @@ def test_a_sweep_grows_the_cluster_survives_a_lost_node_and_leaves_it_empty(
     # Ray reports the lost node, but not among the results.
     assert "(raylet)" in said and printed.startswith("Toy (stored): Oracle selection")
 
-    # A stack rounds differently from a lone trial, which may flip an example or two.
-    truth = {record.spec.id: record.checkpoints[-1].in_accuracy for record in Store(reference).records()}
-    records = list(Store(out).records())
-    assert {record.spec.id: record.checkpoints[-1].in_accuracy for record in records} == {
-        trial: pytest.approx(accuracies, abs=0.02) for trial, accuracies in truth.items()
-    }
-    # The stacks are sized for the three GPUs that were to come: 18 trials are six for each.
-    assert 1 < max(record.provenance["stack_size"] for record in records) <= 6
+    records = {record.spec.id: record for record in Store(out).records()}
+    assert [record.provenance["stack_size"] for record in records.values()] == [6] * 18
+    truths = [truth for truth in Store(reference).records() if truth.spec.id in records]
+    assert len(truths) == 6
+    for truth in truths:
+        # A stack rounds differently from a lone trial, which may flip an example or two.
+        expected = pytest.approx(truth.checkpoints[-1].in_accuracy, abs=0.02)
+        assert records[truth.spec.id].checkpoints[-1].in_accuracy == expected
     wait_for(lambda: worker_nodes(process) == [], "the idle nodes to go")
 
 

@@ -77,7 +77,13 @@ def test_two_clusters_are_not_guessed_between(checkout):
 
 @pytest.mark.parametrize(
     ("content", "said"),
-    [(None, "No such file"), ("seeds: 5", "not a Ray cluster file"), ("", "not a Ray"), ("a: [", "line 1")],
+    [
+        (None, "No such file"),
+        ("seeds: 5", "not a Ray cluster file"),
+        ("", "not a Ray"),
+        ("a: [", "line 1"),
+        ("{cluster_name: a, provider: {head_ip: }, auth: {ssh_user: b}}", "has no value"),
+    ],
 )
 def test_a_bad_cluster_file_is_named(checkout, content, said):
     if content is not None:

@@ -38,6 +38,8 @@ def _cluster_in(file: Path) -> Cluster:
     try:
         config = yaml.safe_load(file.read_bytes())
         name, provider, auth = config["cluster_name"], config["provider"], config["auth"]
+        if not (name and auth["ssh_user"] and provider.get("head_ip", "on a cloud")):
+            raise UserError(f"{file}: cluster_name, ssh_user or head_ip has no value")
         if known := Cluster.read(Cluster.id_of(name, provider)):
             return known
         if "head_ip" in provider:
