@@ -15,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from optdom.sweeps.cli import main
+from optdom.sweeps.placement import RAY_ENVIRONMENT
 from optdom.trainables.worker import Worker
 from optdom_core.records import Record
 
@@ -57,6 +58,8 @@ class FaultyWorker(Worker):
 
 if __name__ == "__main__":
     if "logical_gpus" in FAULTS:
+        # Ray reads these as it is imported, which here is before the sweep has set them.
+        os.environ.update(RAY_ENVIRONMENT)
         from optdom.sweeps import node_watch
 
         node_watch.gpu_problem = lambda: None

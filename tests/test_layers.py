@@ -43,6 +43,14 @@ def test_the_training_loop_loads_on_a_bare_gpu_machine():
     )
 
 
+def test_ray_is_not_imported_before_a_sweep_has_set_its_variables():
+    """Under `uv run`, a Ray that was imported earlier would install the project again for its workers."""
+    code = "import sys, optdom.sweeps.cli as cli, optdom.sweeps.job_entry, optdom.sweeps.remote.sweep;"
+    code += "import optdom.trainables.image_domains, optdom.trainables.laion_data;"
+    code += "cli.build_parser(); sys.exit('ray' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_no_file_in_sweeps_hides_a_standard_module():
     """Running sweeps/domainbed.py puts that folder first on the path."""
     assert not {path.stem for path in (ROOT / "sweeps").glob("*.py")} & sys.stdlib_module_names
