@@ -106,7 +106,8 @@ def test_pacs_from_the_bare_script_to_mlflow_and_a_rerun_cell(lab, shared):
     process = lab.start(command)
     wait_for(lambda: record_count(out), "the first record to reach the laptop", timeout=600)
     lab.cut_the_tunnel()
-    assert re.search(r"Total +\d +[12] .*\n\nRunning as", lab.run("optdom status runs")[0])
+    running = re.compile(r"Total +[1-7] +[12] .*\n\nRunning as")
+    wait_for(lambda: running.search(lab.run("optdom status runs")[0]), "done and running trials", timeout=90)
     printed, said = finish(process, timeout=900)
     assert "lost the connection" in said and "Connected again" in said
     assert hosts_of(out) == {"worker"} and len(lab.jobs()) == before + 1
@@ -138,7 +139,13 @@ def test_the_same_command_attaches_after_the_laptop_has_gone(lab, reference):
     process = lab.start(command)
     wait_for(lambda: Store(out).read_plan(), "the job to start")
     kill_family(process)
-    assert "with other flags, data or code" in lab.run(f"{command} --seeds 3", code=2)[1]
+    (driver,) = (p for p in lab.head.programs()["python"] if "optdom.sweeps.job_entry" in p.cmdline())
+    # Held still, so that it is sure to be running.
+    driver.suspend()
+    try:
+        assert "with other flags, data or code" in lab.run(f"{command} --seeds 3", code=2)[1]
+    finally:
+        driver.resume()
     assert "was sent to a cluster" in lab.run("optdom status 'my runs; $HOME'")[0]
     printed, said = lab.run(command)
     assert "Attached to optdom-" in said and len(lab.jobs()) == before + 1
