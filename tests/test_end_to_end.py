@@ -147,7 +147,10 @@ def test_batches_do_not_depend_on_the_threads(data):
 
 
 @pytest.mark.parametrize("half", [torch.bfloat16, torch.float16])
-def test_mixed_precision_follows_full_precision(data, half):
+def test_mixed_precision_follows_full_precision(data, half, monkeypatch):
+    # Only GPUs train in half precision. On some CPUs, oneDNN's bfloat16 convolution now and then gives
+    # garbage for the gradient of this network's last layer, whose input is a single pixel.
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     spec, results = stripe_spec(data, "cad", steps=1, lmbda=1.0, batch_size=3), []
     for kind in (None, half):
         course, learner, inputs = end_to_end.prepare(spec, data, CPU)
