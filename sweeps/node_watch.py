@@ -12,7 +12,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from optdom_core.errors import UserError
+from optdom_core.errors import SweepFailed, UserError
 
 from .autoscaler import read_report
 
@@ -92,12 +92,10 @@ class _Watch:
         self._last = read_report()
 
     def look(self) -> None:
-        workers = {node["NodeID"] for node in live_nodes() if node["Resources"].get(self._resource)}
-        if self._resource == "GPU":
-            self._check_gpus(workers - self._tried)
+        self.check_new_gpus()
         last, report = self._last, read_report()
         self._last = report
-        self._had_a_worker |= bool(workers or report.starting)
+        self._had_a_worker |= bool(self._workers() or report.starting)
         if new := report.starting.keys() - last.starting.keys():
             log.info("The autoscaler is setting up %s, which takes a few minutes.", ", ".join(sorted(new)))
         for address in report.failed - last.failed:
@@ -111,7 +109,11 @@ class _Watch:
             self._refused.add((refusal.node_type, refusal.code))
             log.warning("%s", refusal)
 
-    def _check_gpus(self, nodes: set[str]) -> None:
+    def _workers(self) -> set[str]:
+        return {node["NodeID"] for node in live_nodes() if node["Resources"].get(self._resource)}
+
+    def check_new_gpus(self) -> None:
+        nodes = self._workers() - self._tried if self._resource == "GPU" else set()
         self._tried |= nodes
         for answer in [try_gpus(node) for node in nodes]:
             # A node that is lost meanwhile has no answer, and needs none.
@@ -131,24 +133,39 @@ def watching_nodes(device: str) -> Iterator[None]:
             try:
                 watch.look()
             except UserError as problem:
+                problems.append(problem)
                 if not stop.is_set():
-                    problems.append(problem)
                     # The main thread is inside Tune or `ray.wait`, and both give way to an interrupt.
                     _thread.interrupt_main()
                 return
             except Exception:
                 log.debug("The cluster did not answer; the next look asks again.", exc_info=True)
 
+    def stop_looking() -> None:
+        stop.set()
+        # A call into Ray after its shutdown would start a new one.
+        thread.join(timeout=60)
+
+    def raise_any_problem() -> None:
+        """Trials can fail on a new node before its check has answered, and the check has the better words."""
+        stop_looking()
+        if problems:
+            raise problems[0] from None
+        watch.check_new_gpus()
+
     watch.look()
     thread = threading.Thread(target=keep_looking, daemon=True)
     thread.start()
     try:
-        yield
+        try:
+            yield
+        except SweepFailed:
+            raise_any_problem()
+            raise
+        raise_any_problem()
     except KeyboardInterrupt:
         if problems:
             raise problems[0] from None
         raise
     finally:
-        stop.set()
-        # A call into Ray after its shutdown would start a new one.
-        thread.join(timeout=60)
+        stop_looking()

@@ -111,7 +111,7 @@ def test_another_instance_type_is_taken_and_a_gpu_that_runs_no_kernel_is_named(c
     cloud.refuse({TYPES[0]: "InsufficientInstanceCapacity"})
     said = process.stderr.read()
     # The file promises a GPU, and the test host has none.
-    assert process.wait() == 2 and "error: the GPU of worker cannot run torch" in said
+    assert process.wait() == 2 and "error: the GPU of worker cannot run torch" in said, said
     assert cloud.instances() == {("r6i.xlarge", "running"), (TYPES[1], "running")}
 
     cloud.run(f"{command} --device cpu")
