@@ -105,7 +105,9 @@ def test_a_sweep_grows_the_cluster_survives_a_lost_node_and_leaves_it_empty(
     assert "(raylet)" in said and printed.startswith("Toy (stored): Oracle selection")
 
     records = {record.spec.id: record for record in Store(out).records()}
-    assert [record.provenance["stack_size"] for record in records.values()] == [6] * 18
+    assert [record.status for record in records.values()] == ["done"] * 18
+    # The lost node's job is halved if it is sent there again before Ray has noticed the loss.
+    assert max(record.provenance["stack_size"] for record in records.values()) == 6
     truths = [truth for truth in Store(reference).records() if truth.spec.id in records]
     assert len(truths) == 6
     for truth in truths:
