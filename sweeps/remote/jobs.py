@@ -52,10 +52,10 @@ def job_client(address: str, token: str = "") -> Iterator[Any]:
 
 
 @contextmanager
-def client_at(address: str, token: str = "") -> Iterator[Any]:
+def client_at(address: str) -> Iterator[Any]:
     """As `job_client`, but with its errors worded for the user."""
     try:
-        with job_client(address, token) as client:
+        with job_client(address) as client:
             yield client
     except BrokenPipeError:
         raise

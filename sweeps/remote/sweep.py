@@ -153,8 +153,8 @@ class _Command:
                         reporter = stack.enter_context(
                             Reporter(self._store, mlflow=not self._flags.no_mlflow)
                         )
-                    for trial in trials:
-                        if reporter:
+                    if reporter:
+                        for trial in trials:
                             reporter.notify(trial)
                     # A large folder takes a while to compare, and so is compared less often.
                     time.sleep(0 if ended else max(_SECONDS_BETWEEN_PULLS, 2 * (time.monotonic() - started)))
