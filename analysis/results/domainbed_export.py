@@ -23,7 +23,7 @@ from .log_files import DONE, RESULTS, SIDECAR, SIDECAR_FORMAT
 # DomainBed prints only this many characters of a row's name.
 _LONGEST_NAME = 20
 # Only these are exported, because the rest of a record's provenance names the user's machines.
-_SHARED_PROVENANCE = ("seconds", "cpu_seconds", "device", "versions")
+_SHARED_PROVENANCE = ("seconds", "cpu_seconds", "device", "precision", "versions")
 
 
 def _unused(name: str, taken: Sequence[str], ending: str = "") -> str:

@@ -119,7 +119,8 @@ class Tracker:
         identity |= {"target": spec.held_out_name, "seed": str(spec.seed), "draw": str(spec.draw)}
         identity |= {"experiment": spec.experiment, "search": spec.search}
         tags = {"trial": spec.id, "status": record.status, "error": (record.error or "")[:4000]}
-        tags |= {name: str(record.provenance.get(name, "")) for name in ("device", "host", "versions")}
+        shown = ("device", "precision", "host", "versions")
+        tags |= {name: str(record.provenance.get(name, "")) for name in shown}
         self._client.log_batch(
             run.id,
             metrics=[Metric(name, value, end, step) for name, value, step in _curves(record)],

@@ -14,6 +14,7 @@ from ..losses.bottlenecks import CAD, Bottleneck, ConditionalCAD, MutualInformat
 from ..protocols.rows import row_named
 from ..schema.specs import RunSpec
 from ..tensors.batch import Batch
+from ..tensors.products import Product
 from .residual_head import ResidualHead
 
 
@@ -110,11 +111,14 @@ def build_algorithm(
     return (pkgutil.resolve_name(row.algorithm) if isinstance(row.algorithm, str) else row.algorithm)(task)
 
 
-def build_head_model(spec: RunSpec, *, width: int, classes: int, step_scale: float = 1.0) -> Model:
+def build_head_model(
+    spec: RunSpec, *, width: int, classes: int, step_scale: float = 1.0, product: Product = "plain"
+) -> Model:
     """Return the untrained model of a trial on frozen features, with weights that its spec decides."""
     hparams = spec.hparams
     with seeded_weights(spec):
         head = ResidualHead(width, hidden=int(hparams["mlp_width"]), dropout=float(hparams["mlp_dropout"]))
+        head.multiply_by(product)
         algorithm = build_algorithm(
             spec, width=width, classes=classes, input_shape=(width,), step_scale=step_scale
         )

@@ -4,6 +4,14 @@ import torch
 from torch import Tensor, nn
 
 from ..tensors.noise import Noise
+from ..tensors.products import Product, linear
+
+
+class _Layer(nn.Linear):
+    product: Product = "plain"
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return linear(inputs, self.weight, self.bias, self.product)
 
 
 class ResidualHead(nn.Module):
@@ -13,10 +21,14 @@ class ResidualHead(nn.Module):
 
     def __init__(self, width: int, *, hidden: int, dropout: float) -> None:
         super().__init__()
-        self.expand = nn.Linear(width, hidden)
-        self.project = nn.Linear(hidden, width)
+        self.expand = _Layer(width, hidden)
+        self.project = _Layer(hidden, width)
         # The probability is a buffer, so that each trial of a stack keeps its own.
         self.register_buffer("dropout", torch.tensor(dropout))
+
+    def multiply_by(self, product: Product) -> None:
+        """Choose how both layers are computed. The weights, the skip connection and z stay in float32."""
+        self.expand.product = self.project.product = product
 
     def forward(self, features: Tensor, noise: Noise | None = None) -> Tensor:
         """Map [n, width] features to z of the same shape. Dropout draws from `noise` if that is given."""

@@ -53,10 +53,10 @@ class LinearProbe:
         return torch.addmm(self.bias.to(z.dtype), z, self.weight.to(z.dtype).T)
 
 
-def fit_svm_probes(trials: Sequence[ProbeData], classes: int) -> list[LinearProbe]:
+def fit_svm_probes(trials: Sequence[ProbeData], classes: int, *, shortcuts: bool = True) -> list[LinearProbe]:
     """Return for each trial the SVM whose C does best on its validation rows. The smallest C wins a tie."""
     labels = [data.labels[data.train] for data in trials]
-    paths = fit_svm_path([data.z[data.train] for data in trials], labels, classes)
+    paths = fit_svm_path([data.z[data.train] for data in trials], labels, classes, shortcuts=shortcuts)
     probes = []
     for data, seen, path in zip(trials, labels, paths, strict=True):
         # A class that no source domain has is never predicted, as in scikit-learn.

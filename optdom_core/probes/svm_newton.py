@@ -1,4 +1,4 @@
-"""The SVM's usual solver: Newton's method for many classes and trials at once."""
+"""Plain Newton steps for the SVM, for many classes and trials at once."""
 
 import torch
 from torch import Tensor
@@ -8,8 +8,19 @@ from .svm_gpu import PaddedRidge
 
 # The bytes that the Hessians may take on each kind of device.
 MEMORY = {"cpu": 2**29, "cuda": 2**32}
-_TOLERANCE = 1e-5
-_MAX_STEPS = 1000
+# A problem is solved when what is left to gain is below this share of its objective.
+TOLERANCE = 1e-5
+MAX_STEPS = 1000
+_FLOAT32_CONDITION = 2e6
+
+
+def largest_float32_c(examples: Tensor) -> float:
+    """Return the C up to which float32 can solve the linear systems of these [..., n, d] examples.
+
+    Their condition number is at most 1 + 2 C trace(X'X).
+    """
+    largest_trace = float(torch.linalg.vector_norm(examples, dim=-1).double().square().sum(-1).max())
+    return _FLOAT32_CONDITION / (2 * largest_trace)
 
 
 class Newton:
@@ -34,11 +45,11 @@ class Newton:
     def minimise(self, c: float) -> Tensor:
         """Return the [problems, width] weights that solve each problem at this C."""
         unsolved = torch.arange(len(self._signs), device=self._signs.device)
-        for _ in range(_MAX_STEPS):
+        for _ in range(MAX_STEPS):
             unsolved = unsolved[~self._step(unsolved, self._signs.new_full(unsolved.shape, c))]
             if not len(unsolved):
                 return self._weights.clone()
-        raise ArithmeticError(f"the SVM at C = {c:g} did not converge in {_MAX_STEPS} steps")
+        raise ArithmeticError(f"the SVM at C = {c:g} did not converge in {MAX_STEPS} steps")
 
     def _step(self, problems: Tensor, c: Tensor) -> Tensor:
         """Take one Newton step for each of the problems, and return a mask of those that are now solved."""
@@ -46,26 +57,27 @@ class Newton:
         inside = slack > 0
         direction = self._ridge.solve(problems, inside, 1 / (2 * c)) - weights
         gain = self._signs[problems] * self._ridge.scores(problems, direction)
-        length = _line_search(weights, direction, slack, gain, c)[:, None]
+        length = line_search(weights, direction, slack, gain, c)[:, None]
         new_weights, new_slack = weights + length * direction, slack - length * gain
         self._weights[problems], self._slack[problems] = new_weights, new_slack
 
-        before, after = _objective(weights, slack, c), _objective(new_weights, new_slack, c)
+        before, after = objective(weights, slack, c), objective(new_weights, new_slack, c)
         crossed = inside != (slack > gain)
         exact = ~crossed.any(1)
         # With many more examples inside the margin than dimensions, no single one matters much. The loss of
         # those that the full step takes across the margin then measures what is left to gain.
         left = c * ((slack - gain) * crossed).square().sum(1)
-        close = (inside.sum(1) > 2 * weights.shape[1]) & (left <= _TOLERANCE * after)
+        close = (inside.sum(1) > 2 * weights.shape[1]) & (left <= TOLERANCE * after)
         stalled = before - after <= 4 * torch.finfo(self.dtype).eps * after
         return exact | close | stalled
 
 
-def _objective(weights: Tensor, slack: Tensor, c: Tensor) -> Tensor:
+def objective(weights: Tensor, slack: Tensor, c: Tensor) -> Tensor:
+    """Return each problem's objective, from its [problems, d] weights and [problems, n] slacks."""
     return weights.square().sum(1) / 2 + c * slack.relu().square().sum(1)
 
 
-def _line_search(weights: Tensor, direction: Tensor, slack: Tensor, gain: Tensor, c: Tensor) -> Tensor:
+def line_search(weights: Tensor, direction: Tensor, slack: Tensor, gain: Tensor, c: Tensor) -> Tensor:
     """Return each problem's best step length along its direction.
 
     The slope is piecewise linear and rises, so Newton's method within a bracket finds where it is 0.

@@ -9,6 +9,8 @@ from .seeding import digest
 from .specs import RunSpec
 
 Status = Literal["done", "pruned", "diverged", "failed"]
+# This stands for the precision of a record that names none. A rerun then takes the arithmetic that wrote it.
+UNRECORDED = "unrecorded"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +58,11 @@ class Record:
     def outcome(self) -> str:
         """A digest that is equal for two runs of a trial exactly when their status and numbers are."""
         return digest([self.status, [vars(checkpoint) for checkpoint in self.checkpoints]])
+
+    @property
+    def precision(self) -> str:
+        """The type in which the trial's encoder multiplied, or `UNRECORDED`."""
+        return str(self.provenance.get("precision", UNRECORDED))
 
     @property
     def cause(self) -> str:

@@ -57,5 +57,6 @@ class Noise:
         """Return a mask that is 0 with the given probability, and otherwise 1 / (1 - probability)."""
         first_kept = (probability * _LEVELS).round() - _LEVELS // 2
         # On whole numbers this clamp is a comparison, and far quicker on a CPU than one through bool.
-        kept = self._integers(like.shape).to(like.dtype).sub_(first_kept - 1).clamp_min_(0).clamp_max_(1)
-        return kept.div_(1 - probability)
+        # Half precision could not tell the levels apart.
+        levels = self._integers(like.shape).to(torch.promote_types(like.dtype, torch.float32))
+        return levels.sub_(first_kept - 1).clamp_min_(0).clamp_max_(1).div_(1 - probability).to(like.dtype)

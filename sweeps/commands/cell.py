@@ -10,7 +10,7 @@ from optdom_core.interpreter import collector_paused
 from optdom_core.schema.specs import RunSpec
 from optdom_core.storage.store import Store
 
-from ..driver.rerun_cell import as_edited, own_plugins, rerun_cell, trial_data
+from ..driver.rerun_cell import as_edited, own_plugins, recorded_precisions, rerun_cell, trial_data
 from ..flags.cell_address import address_flags, find_row, find_target
 from ..flags.shared import compute_flags, runs_argument, steps_flag
 from ..launch.from_flags import execution_of
@@ -71,6 +71,9 @@ def _try(flags: Namespace, spec: RunSpec) -> None:
 
     kind, store = trial_kind(spec.experiment), Store(flags.runs, quiet=True)
     with collector_paused(), whole_tracebacks():
+        precision = recorded_precisions(store, [spec], flags.precision).of(spec)
         spec, plugins = as_edited(spec, flags.algorithm, flags.runs, kind)
         data = trial_data(store, spec, kind, flags.data_dir)
-        try_trial(spec, lambda _: data, kind, plugins, device=flags.device, steps=flags.steps)
+        try_trial(
+            spec, lambda _: data, kind, plugins, device=flags.device, precision=precision, steps=flags.steps
+        )

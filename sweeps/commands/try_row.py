@@ -13,7 +13,7 @@ from optdom_core.interpreter import collector_paused
 from optdom_core.messages import log
 from optdom_core.schema.specs import RunSpec
 
-from ..flags.shared import data_flags, has_no_data, set_flag, steps_flag
+from ..flags.shared import data_flags, device_flags, has_no_data, set_flag, steps_flag
 from ..grids.domainbed import Grid
 from ..grids.domainbed_flags import grids_from_flags
 from ..grids.own_rows import register_plugins
@@ -32,7 +32,7 @@ def add_flags(parser: ArgumentParser) -> None:
     trial.add_argument("--draw", type=int, default=0, help="default: 0, the default hyperparameters")
     set_flag(trial, "fix hyperparameters")
     steps_flag(trial)
-    trial.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    device_flags(trial)
     trial.add_argument("--end-to-end", action="store_true", help="train the backbone too")
     end_to_end.network_flags(trial)
     # The trial is picked from a grid that these flags of a sweep would give.
@@ -68,7 +68,8 @@ def run(flags: Namespace) -> None:
             data = source.load(device)
             return replace(data, prompts=source.prompts()) if "prompts" in spec.hparams else data
 
-        try_trial(spec, load, trials, list(plugins.values()), device=flags.device, steps=flags.steps)
+        own = list(plugins.values())
+        try_trial(spec, load, trials, own, device=flags.device, precision=flags.precision, steps=flags.steps)
 
 
 def _keep_one_dataset(flags: Namespace) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from optdom.trainables.trials.worker import Worker
+from optdom.trainables.trials.worker import Precisions, Worker
 from optdom_core.errors import SweepFailed, UserError, file_errors
 from optdom_core.messages import log
 from optdom_core.plugins import Plugin
@@ -48,10 +48,12 @@ def execute(
     *,
     save: Callable[[Record], None],
     last: Collection[str] = (),
+    precisions: Precisions | None = None,
 ) -> None:
     """Run these trials on the Ray that has been started, and pass each record to `save` as it arrives.
 
     `load` returns the data that has a given fingerprint. The trials whose ids are in `last` start last.
+    `precisions` takes the place of the one that was asked for.
     """
     from optdom.trainables.on_ray.watch import Watch
 
@@ -80,6 +82,10 @@ def execute(
     each = -(-len(specs) // max(1, placement.workers, placement.possible_workers))
     stack = how.compute.stack or (min(LARGEST_GPU_STACK, each) if placement.device == "cuda" else 1)
     turns = [[spec for spec in ready if (spec.id in last) == is_last] for is_last in (False, True)]
+    precisions = precisions or Precisions(how.compute.precision)
+    # The trials of one stack have one precision.
+    kinds = sorted(set(map(precisions.of, specs)))
+    turns = [[spec for spec in turn if precisions.of(spec) == kind] for turn in turns for kind in kinds]
     queue = JobQueue(
         [job for turn in turns for job in make_jobs(turn, costs, how.trials.stack_key, stack=stack)]
     )
@@ -99,7 +105,7 @@ def execute(
             queue,
             references,
             placement,
-            worker=how.worker(how.trials.run, placement.device, how.plugins),
+            worker=how.worker(how.trials.run, placement.device, how.plugins, precisions),
             watch=Watch(plugins=how.plugins, timeout=how.compute.trial_timeout),
             training=training,
             progress=progress,

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from optdom.trainables.sources.source import reopen
+from optdom.trainables.trials.worker import Precisions
 from optdom_core.errors import UserError
 from optdom_core.messages import log
 from optdom_core.plugin_versions import as_version
@@ -78,10 +79,17 @@ def rerun_cell(location: str, specs: Sequence[RunSpec], how: Execution, data_dir
                 reporter.save(record)
 
             with ray_session(how.compute) as placement:
-                execute(specs, lambda _: data, how, placement, store, lease, save=save)
+                precisions = recorded_precisions(store, specs, how.compute.precision)
+                execute(specs, lambda _: data, how, placement, store, lease, save=save, precisions=precisions)
             print(_verdict(pairs), end="\n\n")
             reporter.print_tables({specs[0].dataset})
             reporter.finish()
+
+
+def recorded_precisions(store: Store, specs: Sequence[RunSpec], asked: str) -> Precisions:
+    """Return the precisions in which to repeat these trials. A failed trial has no numbers to repeat."""
+    records = filter(None, (store.read_record(spec.id) for spec in specs))
+    return Precisions(asked, {each.spec.id: each.precision for each in records if each.status != "failed"})
 
 
 def trial_data(store: Store, spec: RunSpec, trials: TrialKind, data_dir: Path | None = None) -> Any:
@@ -136,5 +144,12 @@ def _difference(old: Record, new: Record) -> str:
     if old.status != new.status:
         return f"was {old.status}, and is now {new.status}"
     gaps = map(accuracy_gap, old.checkpoints, new.checkpoints)
-    devices = f"first on {old.provenance.get('device')}, now on {new.provenance.get('device')}"
-    return f"accuracies moved by up to {100 * max(gaps, default=0):.2f} points ({devices})"
+    places = f"first on {where_it_ran(old)}, now on {where_it_ran(new)}"
+    return f"accuracies moved by up to {100 * max(gaps, default=0):.2f} points ({places})"
+
+
+def where_it_ran(record: Record) -> str:
+    """Return the trial's device, and its precision if the record has one."""
+    return " in ".join(
+        str(record.provenance[key]) for key in ("device", "precision") if key in record.provenance
+    )

@@ -80,6 +80,7 @@ def try_trial(
     plugins: Sequence[Plugin],
     *,
     device: str,
+    precision: str,
     steps: int | None,
 ) -> None:
     """Run at most `steps` steps of the trial, on the data that `load` gives for a device."""
@@ -89,6 +90,7 @@ def try_trial(
     data = load(device)
     log.info("%s, on the %s", spec.name, "CPU" if device == "cpu" else "GPU")
     log.info("%s", " ".join(f"{name}={value}" for name, value in spec.hparams.items()))
-    (record,) = Worker(trials.run, device, plugins).run([spec], data, Context(device, _Printer(spec, steps)))
+    context = Context(device, _Printer(spec, steps), precision)
+    (record,) = Worker(trials.run, device, plugins).run([spec], data, context)
     if record.status == "diverged":
         raise SweepFailed(f"the trial diverged: {record.cause}")

@@ -105,6 +105,18 @@ def cluster_flag(parser: argparse._ActionsContainer) -> None:
     )
 
 
+def device_flags(parser: argparse._ActionsContainer) -> None:
+    """Declare --device and --precision."""
+    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    parser.add_argument(
+        "--precision",
+        choices=("auto", "float32", "bfloat16"),
+        default="auto",
+        help="of the encoder's multiplications; auto takes bfloat16 where the hardware has it, "
+        "and for a rerun the record's",
+    )
+
+
 def compute_flags(parser: argparse.ArgumentParser, *, trials: bool = True) -> None:
     """Declare the flags that say where work runs. Without `trials`, only those that extraction needs."""
     compute = parser.add_argument_group("where it runs")
@@ -117,7 +129,7 @@ def compute_flags(parser: argparse.ArgumentParser, *, trials: bool = True) -> No
     if trials:
         cluster_flag(place)
         place.add_argument("--local", action="store_true", help="run on this machine, even with a cluster up")
-    compute.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    device_flags(compute)
     compute.add_argument(
         "--workers", type=int, help="the most workers at once; default: one a core, or one a GPU"
     )

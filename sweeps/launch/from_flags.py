@@ -30,7 +30,15 @@ def compute_of(flags: Namespace) -> Compute:
             f"only a sweep can be submitted to {address}. Run `optdom {flags.command}` on the head, "
             "or here with --address local."
         )
-    names = ("device", "workers", "stack", "workers_per_trial", "checkpoint_dir", "trial_timeout")
+    names = (
+        "device",
+        "precision",
+        "workers",
+        "stack",
+        "workers_per_trial",
+        "checkpoint_dir",
+        "trial_timeout",
+    )
     return Compute(address=address, **{name: getattr(flags, name) for name in names if name in flags})
 
 

@@ -39,6 +39,7 @@ class Compute:
 
     address: str = "local"
     device: str = "auto"
+    precision: str = "auto"
     workers: int | None = None
     stack: int | None = None
     workers_per_trial: int = 1

@@ -15,7 +15,7 @@ from ray import train
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
 from optdom_core.errors import PartnerLost, TrialError
-from optdom_core.schema.records import Record
+from optdom_core.schema.records import UNRECORDED, Record
 from optdom_core.schema.specs import RunSpec
 
 from ..training.context import Context
@@ -29,25 +29,28 @@ _STATE = "state.pt"
 
 
 class _TrainContext(Context):
-    def __init__(self) -> None:
-        super().__init__(get_device())
-        self._earlier = (0.0, 0.0)
+    def __init__(self, precision: str) -> None:
+        self._saved, self._earlier = None, (0.0, 0.0)
+        if checkpoint := train.get_checkpoint():
+            with checkpoint.as_directory() as folder:
+                self._saved = read_state(Path(folder, _STATE))
+        if self._saved and precision == "auto":
+            # A trial ends in the precision in which it began, whichever machine takes it up.
+            precision = self._saved.get("precision", UNRECORDED)
+        super().__init__(get_device(), precision=precision)
 
     def load(self) -> dict[str, Any] | None:
-        if not (checkpoint := train.get_checkpoint()):
+        saved, self._saved = self._saved, None
+        if not saved:
             return None
-        with checkpoint.as_directory() as folder:
-            if not (saved := read_state(Path(folder, _STATE))):
-                return None
         self._earlier = saved["elapsed"]
         return saved["state"]
 
     def save(self, state: dict[str, Any]) -> None:
         with tempfile.TemporaryDirectory() as folder:
             if self.rank == 0:
-                torch.save(
-                    {"format": FORMAT, "state": state, "elapsed": self.elapsed()}, Path(folder, _STATE)
-                )
+                saved = {"format": FORMAT, "state": state, "elapsed": self.elapsed()}
+                torch.save(saved | self.arithmetic.recorded(), Path(folder, _STATE))
             train.report({}, checkpoint=None if self.rank else train.Checkpoint.from_directory(folder))
 
     def elapsed(self) -> tuple[float, float]:
@@ -92,8 +95,9 @@ def _on_each_worker(config: dict[str, Any]) -> dict[str, Any]:
     torch.backends.cudnn.benchmark = True
     # Ray Train announces each saved state, which would give a log to a trial that prints nothing.
     logging.getLogger("ray.train").setLevel(logging.ERROR)
+    precision = config["worker"].precisions.of(config["spec"])
     try:
-        data, context = ray.get(config["data"]).on_this_worker(), _TrainContext()
+        data, context = ray.get(config["data"]).on_this_worker(), _TrainContext(precision)
         with config["watch"].over(config["attempt"], context.rank):
             return config["worker"].run([config["spec"]], data, context)[0].to_json()
     except (PartnerLost, torch.distributed.DistError, ray.exceptions.RayError):

@@ -13,6 +13,8 @@ from optdom_core import __version__
 from optdom_core.schema.records import Checkpoint
 from optdom_core.tensors.collectives import worker_count, worker_rank
 
+from ..precision import in_float32
+
 
 class Watcher:
     """Is told how one trial goes, and may end it early. This one does neither; `optdom try` has its own."""
@@ -27,9 +29,14 @@ class Watcher:
 
 
 class Context:
-    """A trial's device, rank and clock. It saves nothing; under Ray Train a subclass saves the state."""
+    """A trial's device, precision, rank and clock. It saves nothing; under Ray Train a subclass does."""
 
-    def __init__(self, device: torch.device | str = "cpu", watcher: Watcher | None = None) -> None:
+    def __init__(
+        self, device: torch.device | str = "cpu", watcher: Watcher | None = None, precision: str = "auto"
+    ) -> None:
+        self.asked_precision = precision
+        # A trial that computes in another precision replaces this, and its record then says so.
+        self.arithmetic = in_float32(precision)
         self.device, self.watcher = torch.device(device), watcher or Watcher()
         self.rank, self.workers = worker_rank(), worker_count()
         self._started, self._cpu_started = time.perf_counter(), time.process_time()
@@ -54,6 +61,7 @@ class Context:
             "seconds": seconds / stack_size,
             "cpu_seconds": cpu_seconds / stack_size,
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+            **self.arithmetic.recorded(),
             "host": platform.node(),
             "stack_size": stack_size,
             "workers": self.workers,

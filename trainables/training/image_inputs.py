@@ -33,14 +33,10 @@ def to_unit_range(pixels: Tensor) -> Tensor:
 
 
 class ImageInputs:
-    """The `Inputs` of a dataset of images, at `size` pixels a side. On a GPU it asks for half precision."""
+    """The `Inputs` of a dataset of images, at `size` pixels a side."""
 
     def __init__(self, data: ImageDomains, size: int, device: torch.device, threads: int = 0) -> None:
         self.labels = data.labels
-        self.half = None
-        if device.type == "cuda":
-            fast_bfloat = torch.cuda.is_bf16_supported(including_emulation=False)
-            self.half = torch.bfloat16 if fast_bfloat else torch.float16
         self._data, self._paths, self._size, self._device = data, data.paths, size, device
         # A CPU worker has one core, and the network needs it.
         self._threads = threads or (min(12, os.cpu_count() or 1) if device.type == "cuda" else 1)

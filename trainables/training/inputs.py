@@ -23,8 +23,6 @@ class Inputs(Protocol):
     """A dataset as one trial's encoder takes it, whether it is features or images."""
 
     labels: np.ndarray
-    # The encoder's type under mixed precision, if that is used.
-    half: torch.dtype | None
 
     def encoder(self) -> tuple[nn.Module, int]:
         """Return a new encoder for these inputs, on the CPU, and the width of its output."""
@@ -43,8 +41,6 @@ def row_loader(inputs: Inputs) -> LoadRows:
 
 class FeatureInputs:
     """The `Inputs` of stored features, which stay on the device."""
-
-    half: torch.dtype | None = None
 
     def __init__(self, spec: RunSpec, data: DomainSet, device: torch.device) -> None:
         self.labels = data.labels

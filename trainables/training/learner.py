@@ -63,8 +63,8 @@ class ModelLearner(ResumableLearner):
         self.optimisers = [make_optimiser(player, player is adversary) for player in self.players]
         # Float16 needs scaled gradients, which an algorithm's own step would misread.
         owns_step = type(model.algorithm).take_step is not Algorithm.take_step
-        self._half = None if owns_step and half == torch.float16 else half
-        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self._half == torch.float16)
+        self.half = None if owns_step and half == torch.float16 else half
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.half == torch.float16)
         self._learning_rate, self.validation, self._own_classes = learning_rate, validation, own_classes
         self._totals: dict[str, Tensor] = {}
         self._summed = 0
@@ -72,7 +72,7 @@ class ModelLearner(ResumableLearner):
 
     def autocast(self) -> torch.autocast:
         """Return the context in which the encoder runs, at half precision if that is used."""
-        return torch.autocast(self.device.type, self._half, enabled=self._half is not None)
+        return torch.autocast(self.device.type, self.half, enabled=self.half is not None)
 
     def step(self, batch: Batch) -> None:
         """Let the algorithm take a step, for the player whose turn it is.

@@ -20,6 +20,7 @@ from optdom_core.schema.specs import RunSpec
 from optdom_core.tensors.batch import Batch
 from optdom_core.tensors.noise import Noise
 
+from ..precision import for_backbone
 from ..training.augmentation import SIMCLR
 from ..training.context import Context
 from ..training.image_inputs import ImageInputs
@@ -109,6 +110,9 @@ class Ablation:
             if isinstance(data, DomainSet)
             else ImageInputs(data, int(spec.hparams["image_size"]), context.device)
         )
+        if not isinstance(data, DomainSet):
+            # These experiments measure small differences in a representation, so a CPU keeps to float32.
+            context.arithmetic = for_backbone(context.asked_precision, spec, context.device, on_cpu=False)
         self.labels = torch.tensor(data.labels, device=context.device)
         self.classes = len(data.info.classes)
         self.model = self._build_model().to(context.device)
@@ -131,7 +135,7 @@ class Ablation:
             self.model,
             lambda parameters, _: torch.optim.Adam(parameters, weight_decay=decay, fused=True),
             seed=spec.stream("noise"),
-            half=self.inputs.half,
+            half=context.arithmetic.half,
             learning_rate=lambda step: peak * (1 + math.cos(math.pi * step / steps)) / 2,
         )
 

@@ -40,7 +40,14 @@ def validation_loss(ablation: Ablation, validation: Rows) -> float:
 
 
 def score(
-    spec: RunSpec, z: Tensor, labels: Tensor, classes: int, train: Rows, validation: Rows
+    spec: RunSpec,
+    z: Tensor,
+    labels: Tensor,
+    classes: int,
+    train: Rows,
+    validation: Rows,
+    *,
+    shortcuts: bool = True,
 ) -> dict[str, float]:
     """Fit an SVM on each source domain, and return its accuracies on that domain and on each target.
 
@@ -49,7 +56,8 @@ def score(
     correct = {}
     for source in spec.sources:
         fitted, checked = (torch.from_numpy(rows[source]).to(z.device) for rows in (train, validation))
-        (probe,) = fit_svm_probes([ProbeData(z=z, labels=labels, train=fitted, validation=checked)], classes)
+        inputs = ProbeData(z=z, labels=labels, train=fitted, validation=checked)
+        (probe,) = fit_svm_probes([inputs], classes, shortcuts=shortcuts)
         correct[source] = (probe.predict(z) == labels).cpu().numpy()
     pairs = {
         pair_metric("target_accuracy", spec, (source, target)): float(
@@ -79,7 +87,10 @@ def run(specs: Sequence[RunSpec], data: Domains, context: Context) -> list[Recor
             z = ablation.embed(
                 {name: np.concatenate([train[name], validation[name]]) for name in spec.domains}
             )
-            metrics |= score(spec, z, ablation.labels, ablation.classes, train, validation)
+            shortcuts = context.arithmetic.shortcuts
+            metrics |= score(
+                spec, z, ablation.labels, ablation.classes, train, validation, shortcuts=shortcuts
+            )
             metrics["selected_step"] = best["step"]
         return metrics
 

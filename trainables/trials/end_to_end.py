@@ -11,6 +11,7 @@ from optdom_core.protocols.rows import row_named
 from optdom_core.schema.records import Record
 from optdom_core.schema.specs import RunSpec, Value
 
+from ..precision import FLOAT32, Arithmetic, for_backbone, in_float32
 from ..sources.trainable_images import ImageDomains
 from ..training.augmentation import DOMAINBED
 from ..training.context import Context
@@ -34,7 +35,9 @@ def _adam(hparams: dict[str, Value], parameters: list[nn.Parameter], adversary: 
     )
 
 
-def prepare(spec: RunSpec, data: ImageDomains, device: torch.device) -> tuple[Course, ModelLearner, Inputs]:
+def prepare(
+    spec: RunSpec, data: ImageDomains, device: torch.device, arithmetic: Arithmetic = FLOAT32
+) -> tuple[Course, ModelLearner, Inputs]:
     """Return the trial's course, a learner with its untrained model, and the inputs that the course reads."""
     hparams, side = spec.hparams, int(spec.hparams["image_size"])
     inputs = ImageInputs(data, side, device)
@@ -47,7 +50,7 @@ def prepare(spec: RunSpec, data: ImageDomains, device: torch.device) -> tuple[Co
         model.to(device),
         partial(_adam, hparams),
         seed=spec.stream("noise"),
-        half=inputs.half,
+        half=arithmetic.half,
         validation=SourceValidation.of(spec, data, row_loader(inputs)),
         own_classes=row_named(spec.algorithm).own_classes,
     )
@@ -69,5 +72,7 @@ def run(specs: Sequence[RunSpec], data: ImageDomains, context: Context) -> list[
     (spec,) = specs
     if row_named(spec.algorithm).whole_method:
         return whole_method.run_trial(spec, data, context)
-    course, learner, inputs = prepare(spec, data, context.device)
+    arithmetic = for_backbone(context.asked_precision, spec, context.device)
+    course, learner, inputs = prepare(spec, data, context.device, arithmetic)
+    context.arithmetic = arithmetic if learner.half else in_float32(context.asked_precision)
     return fit(specs, course, learner, scorer(spec, data, learner, inputs), context)

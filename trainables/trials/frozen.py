@@ -19,6 +19,7 @@ from optdom_core.schema.specs import RunSpec
 from optdom_core.tensors.batch import Batch, ClassBounds
 
 from ..devices import Resident, one_thread
+from ..precision import FLOAT32, Arithmetic, for_head
 from ..training.context import Context, Watcher
 from ..training.learner import ModelLearner
 from ..training.lone_optimiser import LoneAdamW
@@ -35,7 +36,9 @@ from .frozen_probes import Prober
 def run(specs: Sequence[RunSpec], domains: DomainSet, context: Context) -> list[Record]:
     """Run a job of trials that have one shape, in stacks as large as the device's memory holds."""
     graphs = os.environ.get("OPTDOM_CUDA_GRAPHS") == "1"
-    run_stack = partial(run_trials, cuda_graphs=graphs, watcher=context.watcher)
+    run_stack = partial(
+        run_trials, cuda_graphs=graphs, watcher=context.watcher, precision=context.asked_precision
+    )
 
     def run_on(trials: Sequence[RunSpec], features: DomainSet) -> list[Record]:
         if row_named(trials[0].algorithm).whole_method:
@@ -57,13 +60,18 @@ def run(specs: Sequence[RunSpec], domains: DomainSet, context: Context) -> list[
 
 
 def run_trials(
-    specs: Sequence[RunSpec], data: Resident, *, cuda_graphs: bool = False, watcher: Watcher | None = None
+    specs: Sequence[RunSpec],
+    data: Resident,
+    *,
+    cuda_graphs: bool = False,
+    watcher: Watcher | None = None,
+    precision: str = "auto",
 ) -> list[Record]:
     """Run trials of one shape as one batched model, and return their records in the order of `specs`."""
     if len({stack_shape(spec) for spec in specs}) != 1:
         raise ValueError("trials that run together must have one shape")
     ordered = sorted(specs, key=optimiser_settings) if row_named(specs[0].algorithm).trains else specs
-    trained, _ = train_and_probe(ordered, data, cuda_graphs=cuda_graphs, watcher=watcher)
+    trained, _ = train_and_probe(ordered, data, cuda_graphs=cuda_graphs, watcher=watcher, precision=precision)
     records = {record.spec.id: record for record in trained}
     return [records[spec.id] for spec in specs]
 
@@ -76,27 +84,31 @@ def train_and_probe(
     cuda_graphs: bool = False,
     last_step: int | None = None,
     watcher: Watcher | None = None,
+    precision: str = "auto",
 ) -> tuple[list[Record], Prober]:
     """Return the trials' records, and their prober, which holds each trial's model and last probe.
 
     With `last_step`, training stops there, and that step is the only checkpoint.
     """
-    context = Context(data.device, watcher)
+    context = Context(data.device, watcher, precision)
+    context.arithmetic = arithmetic = for_head(precision, specs[0], data.device)
     if row_named(specs[0].algorithm).trains:
-        course, learner = prepare(specs, data, cuda_graphs=cuda_graphs)
-        prober = Prober(specs, data, learner.models)
+        course, learner = prepare(specs, data, arithmetic, cuda_graphs=cuda_graphs)
+        prober = Prober(specs, data, learner.models, arithmetic)
         return fit(
             specs, course if last_step is None else course.until(last_step), learner, prober, context
         ), prober
     # A row with no head has one checkpoint, on the features themselves.
-    prober, trials = Prober(specs, data, [None] * len(specs)), list(map(Progress, specs))
+    prober, trials = Prober(specs, data, [None] * len(specs), arithmetic), list(map(Progress, specs))
     for trial, point in zip(trials, prober(0, range(len(specs))), strict=True):
         trial.add(0, point, {})
     context.watcher.evaluated(trials[0].checkpoints)
     return [trial.record(context.provenance(len(specs))) for trial in trials], prober
 
 
-def prepare(specs: Sequence[RunSpec], data: Resident, *, cuda_graphs: bool = False) -> tuple[Course, Learner]:
+def prepare(
+    specs: Sequence[RunSpec], data: Resident, arithmetic: Arithmetic = FLOAT32, *, cuda_graphs: bool = False
+) -> tuple[Course, Learner]:
     """Return the course of these trials, and a learner with their untrained models."""
     first, hparams = specs[0], specs[0].hparams
     schedule, stacks = Schedule.of(hparams, data.domains.info.sizes), row_named(first.algorithm).stacks
@@ -105,11 +117,14 @@ def prepare(specs: Sequence[RunSpec], data: Resident, *, cuda_graphs: bool = Fal
         batches=lambda start: islice(_batches(specs, data, stacked=stacks), start, schedule.steps),
         checkpoints=set(schedule.checkpoints),
     )
-    width, step_scale = data.features.shape[1], schedule.steps / STEPS
-    models = [
-        build_head_model(spec, width=width, classes=data.classes, step_scale=step_scale).to(data.device)
-        for spec in specs
-    ]
+    build = partial(
+        build_head_model,
+        width=data.features.shape[1],
+        classes=data.classes,
+        step_scale=schedule.steps / STEPS,
+        product=arithmetic.product(specs),
+    )
+    models = [build(spec).to(data.device) for spec in specs]
     if stacks:
         return course, Stack(specs, models, schedule, cuda_graphs=cuda_graphs)
 

@@ -22,6 +22,7 @@ from optdom_core.schema.records import Checkpoint
 from optdom_core.schema.specs import RunSpec
 
 from ..devices import Resident
+from ..precision import FLOAT32, Arithmetic
 
 _ROWS_AT_ONCE = {"cpu": 1024, "cuda": 65536}
 # Past this, a squared norm overflows float32.
@@ -31,11 +32,17 @@ LARGEST_USABLE = 1e15
 class Prober:
     """The loop's `Evaluate` for frozen trials. A model of None stands for the features themselves."""
 
-    def __init__(self, specs: Sequence[RunSpec], data: Resident, models: Sequence[Any]) -> None:
+    def __init__(
+        self,
+        specs: Sequence[RunSpec],
+        data: Resident,
+        models: Sequence[Any],
+        arithmetic: Arithmetic = FLOAT32,
+    ) -> None:
         self.models = models
         # The probe of each trial's last checkpoint, by the trial's number.
         self.probes: dict[int, LinearProbe] = {}
-        self._specs, self._data = specs, data
+        self._specs, self._data, self._shortcuts = specs, data, arithmetic.shortcuts
         self._splits = [data.domains.split(spec.seed) for spec in specs]
         # Each probe is fitted on the sources' in-splits, and chosen on their out-splits.
         self._rows = [
@@ -56,7 +63,7 @@ class Prober:
     def _probe_together(self, trials: Sequence[int], step: int) -> dict[int, Checkpoint]:
         usable = {trial: inputs for trial in trials if (inputs := self.probe_data(trial))}
         specs, points = [self._specs[trial] for trial in usable], {}
-        probes = _fit_probes(specs, list(usable.values()), self._data) if usable else []
+        probes = _fit_probes(specs, list(usable.values()), self._data, self._shortcuts) if usable else []
         for (trial, inputs), probe in zip(usable.items(), probes, strict=True):
             correct = (probe.predict(inputs.z) == self._data.labels).cpu().numpy()
             points[trial] = self._splits[trial].score(correct, step, probe.chosen)
@@ -86,7 +93,9 @@ def _embed(model: Model, features: Tensor) -> Tensor:
     return z
 
 
-def _fit_probes(specs: Sequence[RunSpec], trials: Sequence[ProbeData], data: Resident) -> list[LinearProbe]:
+def _fit_probes(
+    specs: Sequence[RunSpec], trials: Sequence[ProbeData], data: Resident, shortcuts: bool
+) -> list[LinearProbe]:
     """Fit the probes of trials from one stack, which share a row and so a kind of probe."""
     first, zero_shot = specs[0], None
     row = row_named(first.algorithm)
@@ -99,7 +108,7 @@ def _fit_probes(specs: Sequence[RunSpec], trials: Sequence[ProbeData], data: Res
 
     def fit_usual(inputs: Sequence[ProbeData]) -> list[LinearProbe]:
         if is_svm:
-            return fit_svm_probes(inputs, data.classes)
+            return fit_svm_probes(inputs, data.classes, shortcuts=shortcuts)
         return [
             fit_logistic_probe(trial, data.classes, seed=spec.stream("probe"))
             for spec, trial in zip(specs, inputs, strict=True)

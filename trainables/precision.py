@@ -1,0 +1,70 @@
+"""From the precision that was asked for, to the one in which a trial computes on its device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from optdom_core.protocols.rows import row_named
+from optdom_core.schema.records import UNRECORDED
+from optdom_core.schema.specs import RunSpec
+from optdom_core.tensors.products import Product, has_bfloat16
+
+HALF_TYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16}
+# Below this many pixels a side, a network's last layers see a single pixel. oneDNN's bfloat16 convolutions
+# have given wrong gradients there.
+_SMALLEST_SIDE = 64
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """The type in which a trial's encoder multiplies. Losses, optimisers and probes never go below float32.
+
+    Without `shortcuts`, the head and the SVM round as they did for a record that names no precision.
+    """
+
+    precision: str = "float32"
+    shortcuts: bool = True
+
+    @property
+    def half(self) -> torch.dtype | None:
+        """The type for autocast, or None for float32."""
+        return HALF_TYPES.get(self.precision)
+
+    def recorded(self) -> dict[str, str]:
+        """Return what a record or a saved state says of this, from which a later run chooses it again."""
+        return {"precision": self.precision} if self.shortcuts else {}
+
+    def product(self, specs: Sequence[RunSpec]) -> Product:
+        """Return how the heads of these trials, which train together, compute their layers."""
+        if self.half:
+            return "bfloat16"
+        # oneDNN's float32 layers have neither a batched form, nor the second derivatives that users may take.
+        lone_built_in = len(specs) == 1 and not specs[0].algorithm_code
+        return "quickest-float32" if self.shortcuts and lone_built_in else "plain"
+
+
+FLOAT32 = Arithmetic()
+
+
+def in_float32(asked: str) -> Arithmetic:
+    """Return the arithmetic of a trial that has no half-precision form."""
+    return Arithmetic(shortcuts=asked != UNRECORDED)
+
+
+def for_head(asked: str, spec: RunSpec, device: torch.device) -> Arithmetic:
+    """Return the arithmetic of a frozen trial. A user's code gets bfloat16 only if it is asked for by name."""
+    automatic = asked == "auto" and not spec.algorithm_code and has_bfloat16(device)
+    if row_named(spec.algorithm).trains and (automatic or asked == "bfloat16"):
+        return Arithmetic("bfloat16")
+    return in_float32(asked)
+
+
+def for_backbone(asked: str, spec: RunSpec, device: torch.device, *, on_cpu: bool = True) -> Arithmetic:
+    """Return the arithmetic of a trial that trains on images. `on_cpu` lets `auto` take bfloat16 there."""
+    if asked not in ("auto", UNRECORDED):
+        return Arithmetic(asked)
+    if device.type == "cuda":
+        return Arithmetic("bfloat16" if has_bfloat16(device) else "float16", shortcuts=asked != UNRECORDED)
+    suits = on_cpu and not spec.algorithm_code and int(spec.hparams["image_size"]) >= _SMALLEST_SIDE
+    return Arithmetic("bfloat16") if asked == "auto" and suits and has_bfloat16(device) else in_float32(asked)
