@@ -17,6 +17,7 @@ from typing import Self
 
 from filelock import FileLock
 
+from optdom_core.interpreter import import_for_good
 from optdom_core.messages import log
 from optdom_core.storage.store import Store
 
@@ -73,6 +74,7 @@ def _listen(messages: "queue.Queue[str]", finishing: threading.Event) -> None:
 
 
 def _follow(store: Store, messages: "queue.Queue[str]", finishing: threading.Event) -> str | None:
+    import_for_good(f"{__package__}.writer", "mlflow.store.tracking.sqlalchemy_store")
     from .writer import Tracker
 
     home = TrackingStore.of(store).home

@@ -15,7 +15,8 @@ from optdom_core.schema.records import Record
 from optdom_core.schema.specs import RunSpec
 from optdom_core.storage.store import Store
 
-from ..scheduling.job_queue import FIRST_TRIALS, LARGEST_GPU_STACK, JobQueue, make_jobs
+from ..scheduling.gpu_sharing import GpuSharing, sharers_that_fit
+from ..scheduling.job_queue import FIRST_TRIALS, LARGEST_GPU_STACK, Job, JobQueue, make_jobs
 from ..scheduling.progress_bar import Progress
 from ..scheduling.ray_session import Compute, Placement
 from ..scheduling.trial_logs import TrialLogs, logs_folder
@@ -61,6 +62,7 @@ def execute(
 
     references, skipped, on_ray_train = {}, {}, False
     costs: dict[str, float] = {}
+    fitting: dict[str, int] = {}
     for fingerprint in dict.fromkeys(spec.data for spec in specs):
         data = load(fingerprint)
         references[fingerprint], skipped[fingerprint] = share(data), data.info.skipped
@@ -68,6 +70,7 @@ def execute(
         costs |= {
             spec.id: how.trials.cost(spec, data.info, width) for spec in specs if spec.data == fingerprint
         }
+        fitting[fingerprint] = sharers_that_fit(data) if isinstance(data, DomainSet) else 1
         on_ray_train |= not isinstance(data, DomainSet)
         del data
     training = _training(how.compute, placement, store) if on_ray_train else None
@@ -79,16 +82,18 @@ def execute(
 
     ready, follow = _in_turn(specs, store, how.trials)
     # Stacks are made smaller if full ones would leave a GPU idle, even one that has yet to be started.
-    each = -(-len(specs) // max(1, placement.workers, placement.possible_workers))
+    gpus = max(1, placement.workers, placement.possible_workers)
+    each = -(-len(specs) // gpus)
     stack = how.compute.stack or (min(LARGEST_GPU_STACK, each) if placement.device == "cuda" else 1)
     turns = [[spec for spec in ready if (spec.id in last) == is_last] for is_last in (False, True)]
     precisions = precisions or Precisions(how.compute.precision)
     # The trials of one stack have one precision.
     kinds = sorted(set(map(precisions.of, specs)))
     turns = [[spec for spec in turn if precisions.of(spec) == kind] for turn in turns for kind in kinds]
-    queue = JobQueue(
-        [job for turn in turns for job in make_jobs(turn, costs, how.trials.stack_key, stack=stack)]
-    )
+    jobs = [make_jobs(turn, costs, how.trials.stack_key, stack=stack) for turn in turns]
+    sharing = _sharing([job for turn in jobs for job in turn], fitting, placement, gpus)
+    # A worker's part of a GPU is fixed when it starts, so jobs that take equal parts follow one another.
+    queue = JobQueue([job for turn in jobs for job in sorted(turn, key=sharing.sharers)], sharing)
 
     def keep(record: Record) -> None:
         if count := skipped[record.spec.data]:
@@ -118,6 +123,18 @@ def execute(
         raise SweepFailed(
             f"the first {FIRST_TRIALS} trials all failed alike, so the rest were not run: {cause}"
         )
+
+
+def _sharing(jobs: Sequence[Job], fitting: dict[str, int], placement: Placement, gpus: int) -> GpuSharing:
+    """Return how lone trials share these GPUs. `fitting` has the most that memory allows for each dataset."""
+    # A study's later draws come one by one, even if its first is in a stack.
+    lone = sum(len(job) == 1 or spec.search != "random" for job in jobs for spec in job)
+    # Ray fills one GPU before it takes the next, so needlessly small parts would leave some idle.
+    needed = max(1, -(-min(lone, placement.most_workers or lone) // gpus))
+    sharing = GpuSharing({data: min(most, needed, placement.cores_per_gpu) for data, most in fitting.items()})
+    if sharing.most > 1:
+        log.info("For the trials that train alone, each GPU has up to %d workers.", sharing.most)
+    return sharing
 
 
 def _in_turn(

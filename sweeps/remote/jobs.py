@@ -19,6 +19,7 @@ from optdom.trainables.files.browse import on_disk
 from optdom.trainables.readers.base import Found
 from optdom.trainables.readers.hints import Hints
 from optdom_core.errors import UserError
+from optdom_core.interpreter import patched_environment
 from optdom_core.messages import log
 from optdom_core.plugins import Plugin, is_plugin
 from optdom_core.storage.local_files import cache_home
@@ -26,7 +27,7 @@ from optdom_core.storage.store import Store
 
 from ..flags.shared import has_no_data
 from ..scheduling.code_upload import UPLOADED, stage_code
-from ..scheduling.ray_session import RAY_ENVIRONMENT, patched_environment
+from ..scheduling.ray_session import RAY_ENVIRONMENT
 from .job_log import JobLog
 
 # Ray's dashboard refuses a request of over 100 MiB, and the job's files go as one archive.

@@ -1,6 +1,7 @@
 """What Ray's autoscaler may start, and what it says of its attempts. It is asked from a cluster's head."""
 
 import json
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,8 @@ class Limits:
     standing_nodes: int
     # The most GPUs that the workers can have. A cluster that has scaled to zero shows none.
     gpus: int
+    # The cores for each GPU, of each kind of node that has GPUs.
+    cores_per_gpu: tuple[float, ...] = ()
 
 
 def read_limits() -> Limits | None:
@@ -45,10 +48,17 @@ def read_limits() -> Limits | None:
     nodes = [
         kind.get("resources", {}).get("GPU", 0) for kind in types for _ in range(kind.get("max_workers", 0))
     ]
+    resources = [kind.get("resources", {}) for kind in types if kind.get("max_workers")]
     return Limits(
         standing_nodes=sum(kind.get("min_workers", 0) for kind in types),
         gpus=int(sum(sorted(nodes, reverse=True)[: config.get("max_workers")])),
+        cores_per_gpu=cores_per_gpu(resources),
     )
+
+
+def cores_per_gpu(nodes: Iterable[Mapping[str, float]]) -> tuple[float, ...]:
+    """Return the cores for each GPU of those nodes that have GPUs, given each node's resources."""
+    return tuple(node["CPU"] / node["GPU"] for node in nodes if node.get("GPU") and node.get("CPU"))
 
 
 @dataclass(frozen=True, kw_only=True)

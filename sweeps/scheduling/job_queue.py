@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 from optdom_core.schema.records import Record
 from optdom_core.schema.specs import RunSpec
 
+from .gpu_sharing import GpuSharing, is_crowding
+
 Job = tuple[RunSpec, ...]
 
 # A crash is an error. It is tried again too, since an earlier trial may have damaged the process that they
@@ -49,8 +51,8 @@ def make_jobs(
 class JobQueue:
     """The jobs that wait for a worker. Each one that is taken must be reported as succeeded or failed."""
 
-    def __init__(self, jobs: Sequence[Job]) -> None:
-        self._waiting = deque(jobs)
+    def __init__(self, jobs: Sequence[Job], sharing: GpuSharing | None = None) -> None:
+        self._waiting, self.sharing = deque(jobs), sharing or GpuSharing()
         self._tries: dict[str, Counter[str]] = {kind: Counter() for kind in MOST_TRIES}
         # The first trials to start, each with the cause of its failure once it has failed for good.
         self._first: dict[str, str | None] = {}
@@ -81,8 +83,11 @@ class JobQueue:
         self.handed_out -= 1
         self._any_succeeded = True
 
-    def failed(self, job: Job, failure: Failure) -> Record | None:
-        """Queue the job again, at the front. If its trial is given up instead, return a failed record."""
+    def failed(self, job: Job, failure: Failure, sharers: int = 1) -> Record | None:
+        """Queue the job again, at the front. If its trial is given up instead, return a failed record.
+
+        `sharers` is the number of workers among which its GPU was divided.
+        """
         self.handed_out -= 1
         counts = self._tries[failure.kind]
         counts.update(spec.id for spec in job)
@@ -92,6 +97,11 @@ class JobQueue:
             for spec in job:
                 del counts[spec.id]
             self._waiting.extendleft([job[len(job) // 2 :], job[: len(job) // 2]])
+        elif sharers > 1 and (is_crowding(failure.error) or (failure.kind == "lost" and tries > 1)):
+            # The others may have left it too little of the GPU's memory, or of the machine's.
+            counts[job[0].id] -= 1
+            self.sharing.make_room(job[0], sharers)
+            self._waiting.appendleft(job)
         elif tries < MOST_TRIES[failure.kind]:
             self._waiting.appendleft(job)
         else:

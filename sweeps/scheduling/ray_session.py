@@ -1,26 +1,27 @@
 """Where a sweep runs: a private Ray on this machine, or a cluster. It is always said, and never guessed."""
 
 import logging
+import math
 import os
 import secrets
 import signal
-import site
 import socket
 import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from optdom_core.errors import UserError
+from optdom_core.interpreter import collector_paused, patched_environment
 from optdom_core.messages import log
 from optdom_core.processes import kill_all
 
-from .autoscaler import BOOTSTRAP_CONFIG, read_limits
+from .autoscaler import BOOTSTRAP_CONFIG, Limits, cores_per_gpu, read_limits
 from .code_upload import stage_code
 
 # Under `uv run`, Ray would otherwise upload the working folder and install it again for each worker.
@@ -29,8 +30,15 @@ RAY_ENVIRONMENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_EN
 _TOKEN = secrets.token_hex(32)
 _KINDS = {"cpu": "CPU", "cuda": "GPU"}
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-# This unbuffers C's own printing too, so that a trial's log has all that it printed before a crash.
-_WORKER_ENVIRONMENT = _ONE_THREAD | {"PYTHONUNBUFFERED": "1"}
+_WORKER_ENVIRONMENT = _ONE_THREAD | {
+    # This unbuffers C's own printing too, so that a trial's log has all that it printed before a crash.
+    "PYTHONUNBUFFERED": "1",
+    # Ray Train would otherwise pass all that a worker prints through a logger, and so print it twice.
+    "RAY_TRAIN_ENABLE_PRINT_PATCH": "0",
+    "RAY_TRAIN_ENABLE_WORKER_STRUCTURED_LOGGING": "0",
+    # This would be a process for each trial. A trial whose machine is reclaimed resumes without it.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +74,8 @@ class Placement:
     most_workers: int | None
     # The GPU workers that an autoscaler could provide in all.
     possible_workers: int = 0
+    # The fewest cores that any GPU has. Both counts of workers above are of those that take a whole GPU.
+    cores_per_gpu: int = 1
 
 
 def resolve_address(given: str | None) -> str:
@@ -78,19 +88,6 @@ def resolve_address(given: str | None) -> str:
 def is_job_address(address: str) -> bool:
     """Return whether the address is a dashboard's URL, to which a sweep is submitted as a Ray job."""
     return address.startswith(("http://", "https://"))
-
-
-@contextmanager
-def patched_environment(values: dict[str, str]) -> Iterator[None]:
-    """Set these environment variables within the block, and leave all others as the block leaves them."""
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        os.environ.update(before)
-        for name in values.keys() - before.keys():
-            del os.environ[name]
 
 
 @contextmanager
@@ -112,8 +109,10 @@ def ray_session(compute: Compute) -> Iterator[Placement]:
         warnings.catch_warnings(),
         # Ray prints messages such as "A worker died" on standard output, which is for results alone.
         redirect_stdout(sys.stderr),
+        ExitStack() as afterwards,
     ):
-        import ray
+        with collector_paused():
+            import ray
 
         if ray.is_initialized():
             raise UserError("this process has joined a Ray already; call ray.shutdown(), and give `address`")
@@ -124,7 +123,7 @@ def ray_session(compute: Compute) -> Iterator[Placement]:
             if on_cluster:
                 _join_cluster(compute.address, Path(scratch))
             else:
-                _start_local(compute, Path(scratch))
+                _start_local(compute, Path(scratch), afterwards)
             _quieten()
             # Ray's own handler would exit without a word.
             signal.signal(signal.SIGTERM, on_terminate)
@@ -143,26 +142,16 @@ def _quieten() -> None:
         logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
-def _start_local(compute: Compute, scratch: Path) -> None:
+def _start_local(compute: Compute, scratch: Path, afterwards: ExitStack) -> None:
     import ray
 
-    # Ray asks cloud metadata addresses as it starts, unless its HOME holds this file.
-    (scratch / BOOTSTRAP_CONFIG).write_text("{}")
-    private = {"HOME": str(scratch), "PYTHONUSERBASE": site.getuserbase()}
-    # Workers get the real one back, since the user's model caches and credentials are there.
-    for_workers = _WORKER_ENVIRONMENT | {"HOME": str(Path.home())}
-    with patched_environment(private | _ONE_THREAD):
-        ray.init(
-            address="local",
-            runtime_env={"env_vars": for_workers},
-            num_cpus=compute.workers,
-            num_gpus=0 if compute.device == "cpu" else None,
-            include_dashboard=False,
-            log_to_driver=False,
-            logging_level=logging.CRITICAL,
-            _node_ip_address="127.0.0.1",
-            _temp_dir=str(scratch),
-        )
+    from .private_ray import LOOPBACK, private_node
+
+    node = private_node(scratch, cpus=compute.workers, gpus=0 if compute.device == "cpu" else None)
+    # Workers inherit these from Ray's own processes.
+    with patched_environment(_WORKER_ENVIRONMENT):
+        address = afterwards.enter_context(node)
+    ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL, _node_ip_address=LOOPBACK)
 
 
 def _join_cluster(address: str, scratch: Path) -> None:
@@ -188,9 +177,13 @@ def _join_cluster(address: str, scratch: Path) -> None:
         ) from None
 
 
-def _place(compute: Compute, *, on_cluster: bool, has_gpus: bool, possible_gpus: int = 0) -> Placement:
+def _place(compute: Compute, *, on_cluster: bool, has_gpus: bool, limits: Limits | None = None) -> Placement:
     import ray
 
+    from .node_watch import live_nodes
+
+    limits = limits or Limits(standing_nodes=0, gpus=0)
+    cores = cores_per_gpu(node["Resources"] for node in live_nodes()) + limits.cores_per_gpu
     resources = ray.cluster_resources()
     cpus, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
     device = compute.device if compute.device != "auto" else "cuda" if has_gpus else "cpu"
@@ -200,7 +193,8 @@ def _place(compute: Compute, *, on_cluster: bool, has_gpus: bool, possible_gpus:
         device=device,
         workers=min(room, compute.workers or room),
         most_workers=compute.workers,
-        possible_workers=min(possible_gpus, compute.workers or possible_gpus) if device == "cuda" else 0,
+        possible_workers=min(limits.gpus, compute.workers or limits.gpus) if device == "cuda" else 0,
+        cores_per_gpu=math.ceil(min(cores, default=1)) if device == "cuda" else 1,
     )
 
 
@@ -231,11 +225,10 @@ def _cluster(compute: Compute) -> Iterator[Placement]:
 
     if limits := read_limits():
         wait_for_standing_nodes(limits.standing_nodes)
-    possible_gpus = limits.gpus if limits else 0
-    has_gpus = bool(possible_gpus) or "GPU" in ray.cluster_resources()
+    has_gpus = bool(limits and limits.gpus) or "GPU" in ray.cluster_resources()
     if compute.device == "cuda" and limits and not has_gpus:
         raise UserError("--device cuda: this cluster has no GPU, and its autoscaler can start none")
-    placement = _place(compute, on_cluster=True, has_gpus=has_gpus, possible_gpus=possible_gpus)
+    placement = _place(compute, on_cluster=True, has_gpus=has_gpus, limits=limits)
     log.info(
         "Running on the Ray cluster at %s: %d nodes, with %d %s workers now%s.",
         ray.get_runtime_context().gcs_address,

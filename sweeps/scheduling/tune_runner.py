@@ -15,17 +15,20 @@ from ray.tune.experiment import Trial
 from ray.tune.progress_reporter import TrialProgressCallback
 from ray.tune.search import Searcher
 
+from optdom.trainables.on_ray.reservations import release
 from optdom.trainables.on_ray.train_settings import Training
 from optdom.trainables.on_ray.tune_trainable import JobTrainable
 from optdom.trainables.on_ray.watch import Watch
 from optdom.trainables.trials.worker import Worker
 from optdom_core.errors import DeviceFailed
+from optdom_core.interpreter import patched_environment
 from optdom_core.schema.records import Record
 
 from .attempts import Attempts
+from .gpu_sharing import gpu_fraction
 from .job_queue import Failure, Job, JobQueue
 from .progress_bar import Progress
-from .ray_session import Placement, patched_environment
+from .ray_session import Placement
 from .trial_logs import TrialLogs
 from .tune_scheduler import ForgetfulScheduler
 
@@ -37,9 +40,7 @@ _TUNE_ENVIRONMENT = {
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
     "RAY_AIR_NEW_OUTPUT": "0",
 }
-# Ray Train would otherwise pass all that a worker prints through a logger, and so print it twice.
-_PLAIN_PRINTING = {"RAY_TRAIN_ENABLE_PRINT_PATCH": "0", "RAY_TRAIN_ENABLE_WORKER_STRUCTURED_LOGGING": "0"}
-# Jobs that wait for a worker are what an autoscaler sees, so a cluster grows by up to this many at a time.
+# Jobs that wait for a worker are what an autoscaler sees, so a cluster grows by this many GPUs at a time.
 _WAITING_JOBS = 16
 _WAITING_TRAINERS = 4
 # A trial that only waits for its TorchTrainer holds no core or GPU, so it can never starve the workers.
@@ -66,13 +67,14 @@ class _Dispatcher(tune.Callback):
         self._attempts, self._jobs = attempts, attempts.jobs
         self.problem: Exception | None = None
 
-    def next_config(self, trial_id: str) -> dict[str, str] | str | None:
+    def next_config(self, trial_id: str) -> dict[str, Any] | str | None:
         if self._queue.finished:
             return Searcher.FINISHED
         if self._queue.handed_out >= self._most() or not (job := self._queue.take()):
             return None
         self._jobs[trial_id] = job
-        return {"attempt": trial_id, "specs": json.dumps([spec.to_json() for spec in job])}
+        specs = json.dumps([spec.to_json() for spec in job])
+        return {"attempt": trial_id, "specs": specs, "sharers": self._queue.sharing.sharers(job)}
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         self._progress.started(self._jobs[trial.trial_id])
@@ -82,7 +84,7 @@ class _Dispatcher(tune.Callback):
         with self._problem_kept():
             self._attempts.end(trial.trial_id)
             if "error" in result:
-                self._failed(job, Failure("error", result["error"]))
+                self._failed(trial, job, Failure("error", result["error"]))
             else:
                 self._queue.succeeded()
                 for record in json.loads(result["records"]):
@@ -91,7 +93,9 @@ class _Dispatcher(tune.Callback):
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         if job := self._jobs.get(trial.trial_id):
             with self._problem_kept():
-                self._failed(job, self._attempts.end(trial.trial_id) or Failure("lost", _why_lost(trial)))
+                release(trial.trial_id)
+                failure = self._attempts.end(trial.trial_id) or Failure("lost", _why_lost(trial))
+                self._failed(trial, job, failure)
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         with self._problem_kept():
@@ -100,9 +104,9 @@ class _Dispatcher(tune.Callback):
         if self.problem or self._queue.common_failure:
             raise _Stop
 
-    def _failed(self, job: Job, failure: Failure) -> None:
+    def _failed(self, trial: Trial, job: Job, failure: Failure) -> None:
         self._progress.stopped(job)
-        if record := self._queue.failed(job, failure):
+        if record := self._queue.failed(job, failure, trial.config["sharers"]):
             self._keep(record)
 
     def _keep(self, record: Record) -> None:
@@ -193,10 +197,6 @@ def run_jobs(
     attempts = Attempts(logs, watch.plugins, on_begin=progress.began)
     dispatcher = _Dispatcher(queue, attempts, progress, save, lambda: _most_jobs(placement, training))
     environment = {name: value for name, value in os.environ.items() if name == "OPTDOM_CUDA_GRAPHS"}
-    environment |= _PLAIN_PRINTING
-    if not placement.on_cluster:
-        # No cloud reclaims this machine, so each trial can do without the process that watches for that.
-        environment["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"
     trainable = tune.with_parameters(
         JobTrainable,
         datasets=datasets,
@@ -205,14 +205,18 @@ def run_jobs(
         training=training,
         environment=environment,
     )
-    bundle = _WAITER if training else {"CPU": 1, "GPU": float(placement.device == "cuda")}
-    waiting = _WAITING_JOBS if placement.on_cluster else 2
+
+    def resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        gpu = gpu_fraction(config["sharers"]) if placement.device == "cuda" else 0
+        return tune.PlacementGroupFactory([_WAITER if training else {"CPU": 1, "GPU": gpu}])
+
+    waiting = _WAITING_JOBS * queue.sharing.most if placement.on_cluster else 2
     with (
         tempfile.TemporaryDirectory(prefix="optdom-tune-") as scratch,
         patched_environment(_TUNE_ENVIRONMENT),
     ):
         tuner = tune.Tuner(
-            tune.with_resources(trainable, tune.PlacementGroupFactory([bundle])),
+            tune.with_resources(trainable, resources),
             tune_config=tune.TuneConfig(
                 search_alg=_QueueSearcher(dispatcher),
                 scheduler=ForgetfulScheduler(waiting),

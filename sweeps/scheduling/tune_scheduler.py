@@ -6,10 +6,13 @@ one moves these attributes.
 
 from typing import Any
 
+from ray.air._internal import usage
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 
 _FORGET_EVERY = 32
+# To count the kinds of callback for its usage statistics, Tune would import MLflow, wandb and Comet.
+usage.tag_callbacks = lambda callbacks: False
 
 
 class ForgetfulScheduler(FIFOScheduler):

@@ -69,9 +69,9 @@ def test_every_dependency_is_pinned_for_the_cluster():
 def test_the_limits_are_those_of_the_file_that_ray_leaves_on_the_head(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     assert read_limits() is None
-    for name, (standing, gpus) in zip(FILES, [(0, 8), (2, 0)], strict=True):
+    for name, (standing, gpus, cores) in zip(FILES, [(0, 8, (8,)), (2, 0, ())], strict=True):
         (tmp_path / "ray_bootstrap_config.yaml").write_text(json.dumps(prepared(name)))
-        assert read_limits() == Limits(standing_nodes=standing, gpus=gpus)
+        assert read_limits() == Limits(standing_nodes=standing, gpus=gpus, cores_per_gpu=cores)
 
 
 def test_the_two_files_set_their_machines_up_alike_and_mount_only_what_is_installed():

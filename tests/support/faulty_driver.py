@@ -6,6 +6,7 @@ creates it takes five seconds to start. `skip_work`: trials diverge at once, wit
 `hold_all`: a file; while it exists no job ends, and each worker that waits leaves a file beside it.
 `broken_gpu`: after a trial has raised, every call to the worker's GPU fails too.
 `logical_gpus`: the GPUs that Ray counts do not exist, so their workers compute on the CPU.
+`needs_whole_gpu`: trials with this in their name run out of memory on a part of a GPU.
 """
 
 import json
@@ -52,6 +53,11 @@ class FaultyWorker(Worker):
                 torch.cuda.is_initialized, torch.cuda.synchronize = lambda: True, lambda: torch.ones(2).item()
             raise ZeroDivisionError("on purpose")
         seen = {"node": ray.util.get_node_ip_address(), "pid": os.getpid(), "code": optdom_core.__file__}
+        if "logical_gpus" in FAULTS:
+            part = ray.get_runtime_context().get_assigned_resources()["GPU"]
+            seen |= {"part": part, "gpu": os.environ["CUDA_VISIBLE_DEVICES"]}
+            if part < 1 and FAULTS.get("needs_whole_gpu", "nothing") in specs[0].name:
+                raise RuntimeError("CUDA error: out of memory")
         if "skip_work" in FAULTS:
             return [Record(spec=spec, status="diverged", provenance=seen) for spec in specs]
         seen |= {

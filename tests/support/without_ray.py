@@ -8,6 +8,8 @@ from optdom.sweeps.scheduling.ray_session import Placement
 from optdom.trainables.backbones.encode_images import encode_images
 from optdom.trainables.backbones.text_encoder import TextEncoder
 
+ONE_CORE = Placement(on_cluster=False, device="cpu", workers=1, most_workers=None)
+
 
 def _run_jobs(queue, datasets, placement, *, worker, save, **for_ray):
     while job := queue.take():
@@ -23,8 +25,7 @@ def _extract_features(name, shards, backbone, cache, device):
     return np.concatenate([encode_images(backbone, shard.paths, device).features for shard in shards])
 
 
-def replace_ray(monkeypatch):
-    placement = Placement(on_cluster=False, device="cpu", workers=1, most_workers=None)
+def replace_ray(monkeypatch, placement=ONE_CORE):
     for module in ("driver.sweep", "driver.rerun_cell"):
         monkeypatch.setattr(f"optdom.sweeps.{module}.ray_session", lambda compute: nullcontext(placement))
     monkeypatch.setattr("ray.put", lambda data: data)

@@ -12,15 +12,17 @@ import psutil
 import ray
 import torch
 from ray import train
-from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.torch import TorchConfig, get_device
 
 from optdom_core.errors import PartnerLost, TrialError
+from optdom_core.interpreter import collector_paused
 from optdom_core.schema.records import UNRECORDED, Record
 from optdom_core.schema.specs import RunSpec
 
 from ..training.context import Context
 from ..trials.worker import Worker
 from .causes import explain_exception
+from .lean_trainer import ControllerNotStarted, LeanTrainer
 from .train_settings import Training
 from .watch import Watch
 
@@ -97,7 +99,10 @@ def _on_each_worker(config: dict[str, Any]) -> dict[str, Any]:
     logging.getLogger("ray.train").setLevel(logging.ERROR)
     precision = config["worker"].precisions.of(config["spec"])
     try:
-        data, context = ray.get(config["data"]).on_this_worker(), _TrainContext(precision)
+        # Unpickling the network imports its library.
+        with collector_paused():
+            data = ray.get(config["data"])
+        data, context = data.on_this_worker(), _TrainContext(precision)
         with config["watch"].over(config["attempt"], context.rank):
             return config["worker"].run([config["spec"]], data, context)[0].to_json()
     except (PartnerLost, torch.distributed.DistError, ray.exceptions.RayError):
@@ -117,8 +122,9 @@ def run_on_ray_train(
     """
     system, root = training.location()
     # Ray's annotations still describe Train's first version, whose function returns nothing.
-    trainer: Any = TorchTrainer(
-        _on_each_worker,  # type: ignore[arg-type]
+    trainer: Any = LeanTrainer(
+        _on_each_worker,
+        attempt=attempt,
         train_loop_config={"spec": spec, "data": data, "worker": worker, "watch": watch, "attempt": attempt},
         torch_config=_Config(),
         scaling_config=train.ScalingConfig(
@@ -140,9 +146,8 @@ def run_on_ray_train(
             if isinstance(failure, TrialError):
                 raise failure from None
         raise
-    except ray.exceptions.ActorDiedError as error:
+    except ControllerNotStarted:
         # A kill can tear Ray's list of checkpoints, and its controller then cannot start. Without the list,
         # the next try begins again.
-        if error.actor_init_failed:
-            training.discard(spec.id)
+        training.discard(spec.id)
         raise

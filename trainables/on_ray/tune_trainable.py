@@ -1,7 +1,10 @@
 """The Ray Tune trainable: one Tune trial runs one job, and its actor is then reused for the next."""
 
+import gc
 import json
 import os
+import sys
+from contextlib import suppress
 from typing import Any
 
 import ray
@@ -52,8 +55,12 @@ class JobTrainable(tune.Trainable):
             records = self._run([RunSpec.from_json(spec) for spec in json.loads(self.config["specs"])])
         except TrialError as error:
             # If the error were raised, Tune would discard this actor, and a new one must import everything.
-            return {"done": True, "error": str(error)}
-        return {"done": True, "records": json.dumps([record.to_json() for record in records])}
+            result = {"error": str(error)}
+        else:
+            result = {"records": json.dumps([record.to_json() for record in records])}
+        if self.config["sharers"] > 1:
+            _free_gpu_memory()
+        return {"done": True, **result}
 
     def _run(self, specs: list[RunSpec]) -> list[Record]:
         key, attempt = specs[0].data, self.config["attempt"]
@@ -77,6 +84,15 @@ class JobTrainable(tune.Trainable):
             # DeviceFailed reaches Tune, which replaces this actor with one whose GPU works.
             kind = DeviceFailed if _gpu_has_failed() else TrialError
             raise kind(explain_exception(error, self._watch.plugins)) from None
+
+
+def _free_gpu_memory() -> None:
+    """Give back what torch has kept from the last job, which the GPU's other workers could not use."""
+    if torch := sys.modules.get("torch"):
+        gc.collect()
+        # If the GPU has failed, the next job finds that out.
+        with suppress(RuntimeError):
+            torch.cuda.empty_cache()
 
 
 def _gpu_has_failed() -> bool:

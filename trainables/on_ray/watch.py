@@ -6,11 +6,11 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from importlib import import_module
 from pathlib import Path
 
 import ray
 
+from optdom_core.interpreter import import_for_good
 from optdom_core.plugins import Plugin
 
 from .capture import Capture
@@ -32,7 +32,7 @@ class Watch:
         """Capture the block as this worker's part in the attempt, and post notes of it as it goes."""
         if self.timeout:
             # A worker's first job would otherwise be charged for this.
-            import_module("torch")
+            import_for_good("torch")
         context = ray.get_runtime_context()
         folder = Path(context.get_temp_dir(), context.get_session_name(), "optdom")
         note = Note(

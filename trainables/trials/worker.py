@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from optdom_core.interpreter import import_for_good
 from optdom_core.plugins import Plugin
 from optdom_core.protocols.rows import own_imports
 from optdom_core.schema.records import Record
@@ -41,6 +42,7 @@ class Worker:
 
     def run(self, specs: Sequence[RunSpec], data: Any, context: "Context | None" = None) -> list[Record]:
         """Run one job on one thread, and return its records. Without a context, its state is not saved."""
+        import_for_good(self._function.partition(":")[0])
         from ..devices import one_thread
         from ..training.context import Context
 

@@ -24,11 +24,11 @@ HEAD_ID = "fffffffffffffffffffffffffffffffffffffffffffffffffff00000"
 
 
 @pytest.fixture
-def head():
-    """A head with no cores, whose autoscaler may start three nodes with one GPU each."""
+def head(request):
+    """A head with no cores, whose autoscaler may start three nodes, each with a GPU and `param` cores."""
     need_isolation()
     home = Path(tempfile.mkdtemp(prefix="ray-", dir="/tmp"))
-    resources = {"CPU": 1, "GPU": 1, "object_store_memory": 2**28}
+    resources = {"CPU": getattr(request, "param", 1), "GPU": 1, "object_store_memory": 2**28}
     commands = {key: [] for key in yaml.safe_load((ROOT / "cluster.yaml").read_text()) if "_commands" in key}
     config = commands | {
         "cluster_name": "scaling",
@@ -125,3 +125,19 @@ def test_an_end_to_end_trial_gets_a_node_started_and_lets_it_go(head, tmp_path):
     assert [record.status for record in Store(tmp_path / "runs").records()] == ["done"]
     assert len(worker_nodes(process)) == 1
     wait_for(lambda: worker_nodes(process) == [], "the idle node to go")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("head", [2], indirect=True)
+@pytest.mark.parametrize(("flags", "workers", "part"), [([], 6, 0.5), (["--workers", 3], 3, 1)])
+def test_lone_trials_grow_the_cluster_and_share_its_gpus(head, toy_folder, tmp_path, flags, workers, part):
+    (process, env), out, hold = head, tmp_path / "runs", tmp_path / "hold"
+    hold.touch()
+    words = ["sweep", "--data-dir", toy_folder, "--out", out, "--no-mlflow", *flags]
+    words += ["--algorithms", "coral", "--hparams", 1, "--seeds", 4]
+    sweep = start(*words, faults={"hold_all": str(hold), "logical_gpus": True, "skip_work": True}, env=env)
+    wait_for(lambda: len(list(tmp_path.glob("hold-*"))) == workers, "a trial to be running on each worker")
+    assert len(worker_nodes(process)) == 3
+    hold.unlink()
+    finish(sweep)
+    assert [record.provenance["part"] for record in Store(out).records()] == [part] * 12

@@ -1,15 +1,17 @@
 """End-to-end trials on Ray Train, and Optuna through Tune, as a user runs them."""
 
+import re
 import shutil
 import subprocess
 import sys
-from contextlib import nullcontext
+from collections import Counter
+from contextlib import nullcontext, suppress
 from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from helpers import SMALL, finish, optdom, start, wait_for
+from helpers import SMALL, finish, optdom, record_count, start, wait_for
 from optdom.sweeps import sweep
 from optdom.sweeps.cli import main
 from optdom.trainables.on_ray import torch_trainer
@@ -52,6 +54,28 @@ def test_a_trial_whose_worker_is_killed_resumes_and_ends_as_an_undisturbed_one(t
     damaged[len(damaged) // 2] ^= 1
     (tmp_path / "state.pt").write_bytes(damaged)
     assert read_state(tmp_path / "state.pt") is None
+
+
+@pytest.mark.ray
+def test_a_killed_controller_frees_its_worker_and_later_trials_start_only_their_own(tmp_path):
+    words, out = stripes_command(write_stripes(tmp_path), "erm", steps=2), tmp_path / "runs"
+    process, seen = start(*words, "--seeds", 2, "--workers", 1, "--out", out), {}
+
+    def actors(name):
+        for each in psutil.Process(process.pid).children(recursive=True):
+            with suppress(psutil.Error):
+                if title := re.match(r"ray::(?!IDLE)(\w+)", "".join(each.cmdline()[:1])):
+                    seen[each] = title[1]
+        return [each for each, title in seen.items() if title.endswith(name)]
+
+    # The only core is reserved by now, so the sweep would wait for ever if nothing gave it back.
+    wait_for(lambda: actors("RayTrainWorker"), "a worker")
+    (controller,), before = actors("Trainable"), set(seen)
+    controller.kill()
+    wait_for(lambda: actors("") and record_count(out) == 2, "both trials")
+    finish(process)
+    since = Counter(title for each, title in seen.items() if each not in before)
+    assert [title for title, count in since.items() if count > 1] == ["RayTrainWorker"]
 
 
 def test_one_table_holds_both_kinds_of_row_and_a_cell_finds_its_images(capsys, tmp_path, without_ray):
