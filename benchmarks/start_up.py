@@ -44,7 +44,7 @@ def start(checkout: Path, folder: Path, *arguments: object) -> subprocess.Popen[
 
 
 def own_seconds(process: subprocess.Popen[bytes], folder: Path, out: str) -> list[float]:
-    """Wait for the sweep to end, and return the CPU time of each of its trials, in the order of their ends."""
+    """Wait for the sweep to end, and return its trials' CPU times in the order in which they ended."""
     if process.wait():
         sys.exit((folder / "log").read_text())
     facts = [record.provenance for record in Store(folder / out).records()]

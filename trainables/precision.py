@@ -1,6 +1,6 @@
-"""From the precision that was asked for, to the one in which a trial computes on its device."""
+"""From the precision that was asked for, to the one in which a trial or an extraction computes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -53,7 +53,7 @@ def in_float32(asked: str) -> Arithmetic:
 
 
 def for_head(asked: str, spec: RunSpec, device: torch.device) -> Arithmetic:
-    """Return the arithmetic of a frozen trial. A user's code gets bfloat16 only if it is asked for by name."""
+    """Return the arithmetic of a frozen trial. A user's code gets bfloat16 only if that is named."""
     automatic = asked == "auto" and not spec.algorithm_code and has_bfloat16(device)
     if row_named(spec.algorithm).trains and (automatic or asked == "bfloat16"):
         return Arithmetic("bfloat16")
@@ -68,3 +68,22 @@ def for_backbone(asked: str, spec: RunSpec, device: torch.device, *, on_cpu: boo
         return Arithmetic("bfloat16" if has_bfloat16(device) else "float16", shortcuts=asked != UNRECORDED)
     suits = on_cpu and not spec.algorithm_code and int(spec.hparams["image_size"]) >= _SMALLEST_SIDE
     return Arithmetic("bfloat16") if asked == "auto" and suits and has_bfloat16(device) else in_float32(asked)
+
+
+def for_extraction(asked: str, device: str) -> str:
+    """Return the precision in which to try a frozen encoder. A GPU's float16 is finer than its bfloat16."""
+    if asked != "auto":
+        return asked
+    if device == "cuda":
+        return "float16"
+    return "bfloat16" if has_bfloat16(torch.device(device)) else "float32"
+
+
+def forward_in(precision: str, device: str, forward: Callable[[], torch.Tensor]) -> torch.Tensor:
+    """Return the float32 result of a frozen model's pass. It is made again if half precision overflows."""
+    if half := HALF_TYPES.get(precision):
+        with torch.autocast(device, half):
+            result = forward()
+        if result.isfinite().all():
+            return result.float()
+    return forward().float()

@@ -67,7 +67,7 @@ class _Descent:
         return int(newton / (4 * count * (width + 100) * (len(inside) + 8)))
 
     def minimise(self, c: float, *, most_steps: int) -> int | None:
-        """Move the weights to the solution at this C, and return the steps taken. None means too few steps."""
+        """Move the weights to the solution at this C. Return the steps taken, or None if they ran out."""
         classes = torch.arange(len(self.weights))
         weights, slack, signs = self.weights, self._slack, self._signs
         last: list[Tensor] = []

@@ -63,6 +63,8 @@ class DomainSet(Domains):
     prompts: np.ndarray | None = None
     # A table has these. `features` is then its cells in float64, from which each trial makes its own.
     columns: tuple[Column, ...] = ()
+    # This is the coarsest precision in which optdom extracted any of the features.
+    extracted_in: str = "float32"
 
     @property
     def width(self) -> int:

@@ -22,6 +22,8 @@ def save_features(store: Store, data: DomainSet) -> None:
     }
     if data.columns:
         info["columns"] = list(map(vars, data.columns))
+    if data.extracted_in != "float32":
+        info["extracted_in"] = data.extracted_in
     arrays = {
         "features": halved if np.array_equal(halved, data.features) else data.features,
         "labels": data.labels,
@@ -41,7 +43,14 @@ def load_features(store: Store, fingerprint: str) -> DomainSet | None:
     info["classes_present"] = tuple(map(frozenset, info["classes_present"]))
     columns = tuple(map(Column.from_json, info.pop("columns", ())))
     features = arrays["features"].astype(np.float64 if columns else np.float32, copy=False)
-    return DomainSet(info=DataInfo(**info), features=features, labels=arrays["labels"], columns=columns)
+    precision = info.pop("extracted_in", "float32")
+    return DomainSet(
+        info=DataInfo(**info),
+        features=features,
+        labels=arrays["labels"],
+        columns=columns,
+        extracted_in=precision,
+    )
 
 
 def save_prompts(store: Store, fingerprint: str, prompts: np.ndarray) -> None:

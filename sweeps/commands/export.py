@@ -6,7 +6,7 @@ from pathlib import Path
 from optdom.analysis.selection.rules import RULES
 
 from ..flags.cell_address import address_flags
-from ..flags.shared import runs_argument
+from ..flags.shared import device_flags, runs_argument
 from .experiments import trial_kind
 
 
@@ -24,7 +24,7 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--without-backbone", action="store_true", help="leave it out: the model labels stored features only"
     )
-    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    device_flags(parser)
     parser.epilog = (
         "After a sweep on stored features, --backbone names the encoder that made them, "
         "and --data-dir checks it against their images."

@@ -60,12 +60,12 @@ def execute(
 
     from ..scheduling.tune_runner import run_jobs, share
 
-    references, skipped, on_ray_train = {}, {}, False
+    references, facts, on_ray_train = {}, {}, False
     costs: dict[str, float] = {}
     fitting: dict[str, int] = {}
     for fingerprint in dict.fromkeys(spec.data for spec in specs):
         data = load(fingerprint)
-        references[fingerprint], skipped[fingerprint] = share(data), data.info.skipped
+        references[fingerprint], facts[fingerprint] = share(data), _facts_of(data, how.compute.precision)
         width = data.width if isinstance(data, DomainSet) else 0
         costs |= {
             spec.id: how.trials.cost(spec, data.info, width) for spec in specs if spec.data == fingerprint
@@ -95,10 +95,12 @@ def execute(
     # A worker's part of a GPU is fixed when it starts, so jobs that take equal parts follow one another.
     queue = JobQueue([job for turn in jobs for job in sorted(turn, key=sharing.sharers)], sharing)
 
+    kept_float32: set[str] = set()
+
     def keep(record: Record) -> None:
-        if count := skipped[record.spec.data]:
-            record = replace(record, provenance=record.provenance | {"skipped_files": count})
-        save(record)
+        save(replace(record, provenance=record.provenance | facts[record.spec.data]))
+        if how.compute.precision == "bfloat16" and record.precision == "float32":
+            kept_float32.add(record.spec.algorithm)
         if training and record.status != "failed":
             training.discard(record.spec.id)
         queue.add([(spec,) for spec in follow(record)])
@@ -117,12 +119,29 @@ def execute(
             logs=logs,
             save=keep,
         )
+    if kept_float32:
+        log.info("These rows have no bfloat16 form, and ran in float32: %s.", ", ".join(sorted(kept_float32)))
     if logs.written:
         log.info("What %d trials printed is in %s.", len(logs.written), logs_folder(store))
     if cause := queue.common_failure:
         raise SweepFailed(
             f"the first {FIRST_TRIALS} trials all failed alike, so the rest were not run: {cause}"
         )
+
+
+def _facts_of(data: Any, asked_precision: str) -> dict[str, Any]:
+    """Return what the records of this dataset's trials must say of it, and warn of unwanted half precision."""
+    facts: dict[str, Any] = {"skipped_files": data.info.skipped} if data.info.skipped else {}
+    if isinstance(data, DomainSet) and data.extracted_in != "float32":
+        facts["features_precision"] = data.extracted_in
+        if asked_precision == "float32":
+            log.warning(
+                "This folder's features of %s were extracted in %s, and all its trials share them. "
+                "For features in float32, give a new --out.",
+                data.info.name,
+                data.extracted_in,
+            )
+    return facts
 
 
 def _sharing(jobs: Sequence[Job], fitting: dict[str, int], placement: Placement, gpus: int) -> GpuSharing:

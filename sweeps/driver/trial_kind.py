@@ -34,7 +34,7 @@ class TrialKind:
     rehearse: str | None = None
     # `optdom cell` calls this as `reopen(whereabouts, cache)` to find the images or shards again.
     reopen: str | None = None
-    # `optdom export` calls this as `retrain(spec, data, step, device)`. Without it, it refuses the row.
+    # `optdom export` calls `retrain(spec, data, step, device, precision)`, and refuses a row without one.
     retrain: str | None = None
     # If the data folder holds something other than datasets, this lists what a cluster must be sent of it.
     files: Callable[[Path], list[Path]] | None = None

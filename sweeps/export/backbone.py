@@ -24,8 +24,8 @@ from optdom_core.storage.local_files import cache_home
 from optdom_core.storage.store import Store
 
 _IMAGES_CHECKED = 16
-# This is a share of the features' length. Half precision moves them by about a thousandth.
-_TOLERANCE = 0.03
+# This is a share of the features' length. The least cosine allowed to half precision comes to 0.045.
+_TOLERANCE = 0.06
 _ADVICE = (
     "Give the sweep's own --backbone and --weights, or --without-backbone to label stored features only."
 )

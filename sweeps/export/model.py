@@ -19,7 +19,7 @@ from optdom_core.schema.records import Checkpoint
 from optdom_core.schema.specs import PROTOCOL
 from optdom_core.storage.store import Store
 
-from ..driver.rerun_cell import accuracy_gap, own_plugins, trial_data
+from ..driver.rerun_cell import accuracy_gap, own_plugins, trial_data, where_it_ran
 from ..driver.trial_kind import TrialKind
 from ..flags.cell_address import find_row, find_target
 from .backbone import NamedBackbone, frozen_backbone, text_column
@@ -56,8 +56,9 @@ def export_model(flags: Namespace, trial_kind: Callable[[str], TrialKind]) -> No
     log.info(
         "Training %s up to step %d, on the %s.", spec.name, pick.step, "CPU" if device == "cpu" else "GPU"
     )
+    precision = pick.record.precision if pick.record and flags.precision == "auto" else flags.precision
     with own_imports(spec):
-        trained = pkgutil.resolve_name(trials.retrain)(spec, data, pick.step, device)
+        trained = pkgutil.resolve_name(trials.retrain)(spec, data, pick.step, device, precision)
     point = trained.checkpoint
     ModelFile(
         classes=data.info.classes,
@@ -73,7 +74,7 @@ def export_model(flags: Namespace, trial_kind: Callable[[str], TrialKind]) -> No
             "out_accuracy": point.out_accuracy,
         },
     ).write(out)
-    print(f"{out}: {spec.name}, step {point.step}\n{_verdict(pick, point)}")
+    print(f"{out}: {spec.name}, step {point.step}\n{_verdict(pick, point, trained.as_trained)}")
 
 
 def _check_out(out: Path) -> None:
@@ -111,7 +112,7 @@ def _pick(flags: Namespace, row: RowTrials) -> Pick:
     return pick_cell(row, flags.selection, str(find_target(row, flags.target)), seed)
 
 
-def _verdict(pick: Pick, found: Checkpoint) -> str:
+def _verdict(pick: Pick, found: Checkpoint, as_trained: Checkpoint) -> str:
     if not pick.record:
         return (
             f"Mean out-split accuracy {fmean(found.out_accuracy):.1%}. It trained on every domain, "
@@ -123,10 +124,15 @@ def _verdict(pick: Pick, found: Checkpoint) -> str:
     accuracy = f"Accuracy on {target}'s in-split: {found.in_accuracy[number]:.2%}"
     if not (gap := accuracy_gap(found, recorded)):
         return f"{accuracy}. Every split's accuracy is the recorded one."
+    if not accuracy_gap(as_trained, recorded):
+        return (
+            f"{accuracy}; the record has {recorded.in_accuracy[number]:.2%}. The trial repeated exactly "
+            f"({where_it_ran(pick.record)}), and the file's plain float32 rounds differently."
+        )
     log.warning(
         "The trial did not repeat exactly: accuracies moved by up to %.2f points. It first ran on %s, "
-        "and sums round differently on another device, or in a stack.",
+        "and sums round differently on another device, in another precision, or in a stack.",
         100 * gap,
-        pick.record.provenance.get("device"),
+        where_it_ran(pick.record),
     )
     return f"{accuracy}; the record has {recorded.in_accuracy[number]:.2%}."

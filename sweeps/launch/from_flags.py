@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from optdom.trainables.readers.hints import Hints
+from optdom.trainables.sources.extraction_options import ExtractionOptions
 from optdom.trainables.sources.frozen_features import open_sources
 from optdom.trainables.sources.source import Source
 from optdom_core.errors import UserError
@@ -70,7 +71,8 @@ def demo_sources(flags: Namespace) -> list[Source]:
 def feature_sources(flags: Namespace) -> list[Source]:
     """Return the datasets that the flags name, as stored features or as images for a frozen backbone."""
     out = out_of(flags) if "default_out" in flags else None
-    return _open(partial(open_sources, out=out), flags, flags.backbone, flags.weights)
+    extraction = ExtractionOptions(precision=flags.precision, apple_gpu=flags.device == "auto")
+    return _open(partial(open_sources, out=out, extraction=extraction), flags, flags.backbone, flags.weights)
 
 
 def image_sources(flags: Namespace, default_backbone: str, rows: Sequence[str] = ()) -> list[Source]:

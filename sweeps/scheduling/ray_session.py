@@ -203,7 +203,7 @@ def _this_machine(compute: Compute) -> Placement:
 
     from .node_watch import try_gpus
 
-    # Ray counts a Mac's own GPU, which optdom has no use for.
+    # Ray counts a Mac's own GPU, which no worker can use.
     has_gpus = "GPU" in ray.cluster_resources() and sys.platform != "darwin"
     problem = ray.get(try_gpus(ray.get_runtime_context().get_node_id())) if has_gpus else None
     if compute.device == "cuda" and (problem or not has_gpus):

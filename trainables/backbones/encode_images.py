@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,10 @@ from torch import Tensor
 from optdom_core.errors import UserError, file_errors
 
 from ..files.decode_image import decode
+from ..precision import forward_in
 from .backbone import Backbone
 
-_BATCH = {"cpu": 16, "cuda": 64}
+_BATCH = {"cpu": 16, "cuda": 64, "mps": 32}
 
 
 @dataclass(frozen=True)
@@ -27,12 +29,14 @@ class Encoded:
 
 
 @torch.no_grad()
-def encode_images(backbone: Backbone, paths: Sequence[Path], device: str) -> Encoded:
-    """Return the features of one or more images, in order. The model is moved to `device`, cpu or cuda.
+def encode_images(
+    backbone: Backbone, paths: Sequence[Path], device: str, precision: str = "float32"
+) -> Encoded:
+    """Return the features of one or more images, in order. The model is moved to `device`.
 
     Raises a UserError that names the file if one cannot be decoded, or if its features are not finite.
     """
-    model, size, on_gpu = backbone.model.to(device), _BATCH[device], device == "cuda"
+    model, size, on_gpu = backbone.model.to(device), _BATCH[device], device != "cpu"
     truncated = []
 
     def prepare(path: Path) -> Tensor:
@@ -49,12 +53,8 @@ def encode_images(backbone: Backbone, paths: Sequence[Path], device: str) -> Enc
         for start in range(0, len(paths), size):
             current, upcoming = upcoming, pool.map(prepare, paths[start + size : start + 2 * size])
             pixels = torch.stack(list(current)).to(device)
-            with torch.autocast("cuda", torch.float16, enabled=on_gpu):
-                features = backbone.encode_images(model, pixels)
-            if on_gpu and not features.isfinite().all():
-                # Some models overflow half precision.
-                features = backbone.encode_images(model, pixels)
-            parts.append(features.float().cpu().numpy())
+            features = forward_in(precision, device, partial(backbone.encode_images, model, pixels))
+            parts.append(features.cpu().numpy())
     encoded = np.concatenate(parts)
     if len(bad := np.flatnonzero(~np.isfinite(encoded).all(1))):
         raise UserError(f"{paths[bad[0]]}: {backbone.label} gives NaN or infinite features")

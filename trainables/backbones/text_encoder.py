@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,10 @@ from torch.nn.utils.rnn import pad_sequence
 from optdom_core.errors import UserError
 from optdom_core.messages import log
 
+from ..precision import forward_in
 from .backbone import Encoder
 
-_BATCH = {"cpu": 16, "cuda": 128}
+_BATCH = {"cpu": 16, "cuda": 128, "mps": 64}
 # Each takes [texts, tokens, width] states and the [texts, tokens, 1] mask, which is False on the padding.
 POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "cls": lambda states, mask: states[:, 0],
@@ -55,7 +56,7 @@ class TextEncoder(Encoder):
             log.warning("%s: %s are cut to the %d tokens that %s reads", owner, counts, most, self.label)
 
     @torch.no_grad()
-    def encode(self, texts: Sequence[str], device: str) -> np.ndarray:
+    def encode(self, texts: Sequence[str], device: str, precision: str = "float32") -> np.ndarray:
         """Return the [texts, width] float32 features, in order. The model is moved to `device`.
 
         Raises a UserError that quotes the text if its features are not finite.
@@ -69,10 +70,14 @@ class TextEncoder(Encoder):
             batch = [ids[number] for number in order[start : start + size]]
             padded = pad_sequence(batch, batch_first=True, padding_value=-1).to(device)
             mask = padded >= 0
-            states = model(input_ids=padded.clamp(min=0), attention_mask=mask.long()).last_hidden_state
+            states = forward_in(precision, device, partial(_states, model, padded, mask))
             pooled = torch.cat([POOLINGS[name](states, mask[..., None]) for name in steps["pooling"]], 1)
             parts.append((nn.functional.normalize(pooled) if steps["normalise"] else pooled).cpu().numpy())
         features = np.concatenate(parts)[np.argsort(order)]
         if len(bad := np.flatnonzero(~np.isfinite(features).all(1))):
             raise UserError(f"{self.label} gives NaN or infinite features for {texts[bad[0]][:80]!r}")
         return features
+
+
+def _states(model: nn.Module, padded: Tensor, mask: Tensor) -> Tensor:
+    return model(input_ids=padded.clamp(min=0), attention_mask=mask.long()).last_hidden_state

@@ -15,6 +15,7 @@ from optdom_core.schema.specs import RunSpec
 
 from ..backbones.backbone import Backbone
 from ..devices import Resident, one_thread
+from ..precision import for_backbone
 from ..sources.trainable_images import ImageDomains
 from ..training.context import Context
 from ..training.loop import fit
@@ -31,49 +32,59 @@ class Retrained:
 
     head: Head
     checkpoint: Checkpoint
+    # A model file computes in float32, so after training in bfloat16 its accuracies can differ a little.
+    as_trained: Checkpoint
     # This is None unless the trial trains its backbone.
     backbone: Backbone | None = None
     # This is None unless the trial ran on a table of features.
     scaling: TableScaling | None = None
 
 
-def retrain_head(spec: RunSpec, domains: DomainSet, step: int, device: str) -> Retrained:
+def retrain_head(spec: RunSpec, domains: DomainSet, step: int, device: str, precision: str) -> Retrained:
     """Train a frozen trial up to `step`, and return its head with the probe of that checkpoint.
 
     The accuracies are measured on the head as a model file holds it.
     """
     scaling = TableScaling.of_trial(domains, spec) if domains.columns else None
     domains = scaling.apply(domains) if scaling else domains
-    (record,), prober = train_and_probe([spec], Resident(domains, device), last_step=step)
+    (record,), prober = train_and_probe(
+        [spec], Resident(domains, device), last_step=step, precision=precision
+    )
     if not record.checkpoints:
         raise _diverged(spec, step)
     (model,), probe, tensors = prober.models, prober.probes[0], {}
     with one_thread():
         if model:
             model.eval().take_evaluated_weights()
+            model.encoder.multiply_by("plain")
             tensors = {name: value for name, value in model.encoder.state_dict().items() if name != "dropout"}
             _check_head(spec, model.encoder, Head(tensors=tensors), domains)
             tensors |= _rounding(spec, model.algorithm)
         head = _head(tensors, probe.weight, probe.bias, rescaling=row_named(spec.algorithm).steady)
         predictions = head.scores(Resident(domains).features).argmax(1).numpy()
     checkpoint = domains.split(spec.seed).score(predictions == domains.labels, step)
-    return Retrained(head=head, checkpoint=checkpoint, scaling=scaling)
+    return Retrained(head=head, checkpoint=checkpoint, as_trained=record.checkpoints[0], scaling=scaling)
 
 
-def retrain_network(spec: RunSpec, data: ImageDomains, step: int, device: str) -> Retrained:
+def retrain_network(spec: RunSpec, data: ImageDomains, step: int, device: str, precision: str) -> Retrained:
     """Train an end-to-end trial up to `step`, and return its backbone and its classifier."""
+    context = Context(device)
     with one_thread():
-        course, learner, inputs = prepare(spec, data, torch.device(device))
+        arithmetic = for_backbone(precision, spec, context.device)
+        course, learner, inputs = prepare(spec, data, context.device, arithmetic)
         algorithm = learner.model.algorithm
         if type(algorithm.classifier) is not nn.Linear:
             raise UserError(f"{spec.algorithm}'s classifier is not linear, and a model file holds no code")
         # An algorithm that cannot be exported is refused here, before the long training.
         _rounding(spec, algorithm)
-        (record,) = fit(
-            [spec], course.until(step), learner, scorer(spec, data, learner, inputs), Context(device)
-        )
+        (record,) = fit([spec], course.until(step), learner, scorer(spec, data, learner, inputs), context)
     if not record.checkpoints:
         raise _diverged(spec, step)
+    as_trained = checkpoint = record.checkpoints[0]
+    if learner.half:
+        learner.half = None
+        with one_thread():
+            checkpoint = scorer(spec, data, learner, inputs)(step, [0])[0] or as_trained
     learner.model.eval().take_evaluated_weights()
     encoder: Any = learner.model.cpu().encoder
     usual = encoder.network.pretrained_cfg
@@ -89,7 +100,8 @@ def retrain_network(spec: RunSpec, data: ImageDomains, step: int, device: str) -
         head=_head(
             _rounding(spec, algorithm), weight, weight.new_zeros(len(weight)) if bias is None else bias
         ),
-        checkpoint=record.checkpoints[0],
+        checkpoint=checkpoint,
+        as_trained=as_trained,
         backbone=square_backbone(
             spec.backbone, encoder.network.to(memory_format=torch.contiguous_format), recipe
         ),

@@ -25,6 +25,7 @@ from ..datasets.image_set import ImageSet
 from ..files.progress import progress
 from ..files.verify_images import inspect_images
 from ..readers.classes import Labelling
+from ..sources.extraction_options import ExtractionOptions
 from ..sources.feature_cache import FeatureCache, Shard, plan_shards
 from ..sources.source import Source
 from .imagenet_answers import Answers
@@ -151,7 +152,9 @@ def _features(
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         from ..sources.extraction import extract_features
 
-        return extract_features(name, plan, backbone, cache, device)
+        # The shifts' accuracies are compared with published ones, so a CPU keeps to float32.
+        options = ExtractionOptions(precision="auto" if device == "cuda" else "float32")
+        return extract_features(name, plan, backbone, cache, device, options)[0]
     parts = []
     with progress(f"Extracting {name}", sum(len(shard.paths) for shard in plan)) as advance:
         for shard in plan:

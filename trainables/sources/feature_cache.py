@@ -68,12 +68,12 @@ class FeatureCache:
     def __init__(self, root: Path) -> None:
         self._folder = LocalFolder(root / "features")
 
-    def read(self, shard: Shard | TextShard) -> np.ndarray | None:
-        """Return the shard's features, or None.
+    def read(self, shard: Shard | TextShard, precision: str = "float32") -> np.ndarray | None:
+        """Return the shard's features as they were made in this precision, or None.
 
         A damaged file is set aside with a warning, and gives None.
         """
-        name = f"{shard.key}.npz"
+        name = _file_name(shard, precision)
         content, where = self._folder.read(name), self._folder.path / name
         try:
             return None if content is None else unpack_arrays(content, ("features",), str(where))["features"]
@@ -87,6 +87,10 @@ class FeatureCache:
         path = self._folder.path
         return shutil.disk_usage(next(filter(Path.exists, (path, *path.parents)))).free
 
-    def write(self, shard: Shard | TextShard, features: np.ndarray) -> None:
+    def write(self, shard: Shard | TextShard, features: np.ndarray, precision: str = "float32") -> None:
         """Store the shard's [examples, width] features. Raises UserError if they cannot be written."""
-        self._folder.write(f"{shard.key}.npz", pack_arrays({"features": features}))
+        self._folder.write(_file_name(shard, precision), pack_arrays({"features": features}))
+
+
+def _file_name(shard: Shard | TextShard, precision: str) -> str:
+    return f"{shard.key}.npz" if precision == "float32" else f"{shard.key}.{precision}.npz"

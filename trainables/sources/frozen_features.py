@@ -17,6 +17,7 @@ from ..datasets.image_set import ImageSet, read_image_set
 from ..readers.base import Found
 from ..readers.hints import NO_HINTS, Hints
 from ..readers.stored_features import read_stored
+from .extraction_options import IN_FLOAT32, ExtractionOptions
 from .feature_cache import FeatureCache, plan_shards
 from .feature_origin import FeatureOrigin
 from .source import Source
@@ -38,6 +39,7 @@ def open_sources(
     skip_unreadable: bool = False,
     hints: Hints = NO_HINTS,
     out: str | None = None,
+    extraction: ExtractionOptions = IN_FLOAT32,
 ) -> list[Source]:
     """Return a Source of frozen features for each dataset that `find_datasets` finds.
 
@@ -49,9 +51,10 @@ def open_sources(
         from .tuned_features import open_tuned_sources
 
         same: dict[str, Any] = {"weights": weights, "cache": cache, "skip_unreadable": skip_unreadable}
+        same |= {"hints": hints, "extraction": extraction}
         file = Path(backbone.removeprefix("tuned:"))
         return open_tuned_sources(
-            file, weights, lambda own: open_sources(data_dir, names, backbone=own, hints=hints, **same)
+            file, weights, lambda own: open_sources(data_dir, names, backbone=own, **same)
         )
     datasets = find_datasets(data_dir, names, hints)
     if weights and not any(found.has_images for found in datasets):
@@ -67,14 +70,13 @@ def open_sources(
         elif found.tabular:
             from .tables import table_source
 
-            sources.append(table_source(found, backbone, cache))
+            sources.append(table_source(found, backbone, cache, extraction))
         else:
             images = read_image_set(found, cache, skip_unreadable=skip_unreadable)
             encoder = encoder or _load_encoder(backbone or DEFAULT_BACKBONE, weights, own)
             origin = FeatureOrigin.of(backbone or DEFAULT_BACKBONE, weights, encoder)
-            sources.append(
-                replace(_image_source(found, images, encoder, cache), origin=origin, own_backbone=own)
-            )
+            source = _image_source(found, images, encoder, cache, extraction)
+            sources.append(replace(source, origin=origin, own_backbone=own))
     return sources
 
 
@@ -89,7 +91,9 @@ def _load_encoder(name: str, weights: Path | None, own: Plugin | None) -> "Backb
     return load_own_backbone(own)
 
 
-def _image_source(found: Found, images: ImageSet, backbone: "Backbone", cache: Path) -> Source:
+def _image_source(
+    found: Found, images: ImageSet, backbone: "Backbone", cache: Path, options: ExtractionOptions
+) -> Source:
     from ..backbones.backbone import class_prompt
     from ..backbones.behaviour import check_behaviour
     from ..backbones.encode_images import encode_images
@@ -106,8 +110,8 @@ def _image_source(found: Found, images: ImageSet, backbone: "Backbone", cache: P
     def features(device: str) -> DomainSet:
         from .extraction import extract_features
 
-        extracted = extract_features(found.name, shards, backbone, FeatureCache(cache), device)
-        return DomainSet(info=info, features=extracted, labels=labelling.pooled())
+        made, precision = extract_features(found.name, shards, backbone, FeatureCache(cache), device, options)
+        return DomainSet(info=info, features=made, labels=labelling.pooled(), extracted_in=precision)
 
     return Source(
         info,

@@ -10,6 +10,7 @@ from optdom_core.schema.seeding import digest
 
 from ..datasets.table_set import TableSet, read_table_set
 from ..readers.base import Found
+from .extraction_options import ExtractionOptions
 from .feature_cache import FeatureCache, plan_text_shards
 from .feature_origin import FeatureOrigin
 from .source import Source
@@ -20,14 +21,14 @@ if TYPE_CHECKING:
 DEFAULT_TEXT_ENCODER = "hf:sentence-transformers/all-MiniLM-L6-v2"
 
 
-def table_source(found: Found, backbone: str | None, cache: Path) -> Source:
+def table_source(found: Found, backbone: str | None, cache: Path, options: ExtractionOptions) -> Source:
     """Return the table's Source. Texts are encoded only by `Source.load`. Any fault raises UserError."""
     table = read_table_set(found)
     if table.texts:
         from ..backbones.text_from_transformers import load_text_encoder
 
         name = backbone or DEFAULT_TEXT_ENCODER
-        return _text_source(found.name, table, name, load_text_encoder(name), cache)
+        return _text_source(found.name, table, name, load_text_encoder(name), cache, options)
     if backbone and ":" in backbone:
         raise UserError(
             f"--backbone {backbone} has nothing to encode: {found.folder} is a table of features. "
@@ -36,7 +37,9 @@ def table_source(found: Found, backbone: str | None, cache: Path) -> Source:
     return Source.holding(table.domain_set(found.name, backbone or "table"))
 
 
-def _text_source(dataset: str, table: TableSet, name: str, encoder: "TextEncoder", cache: Path) -> Source:
+def _text_source(
+    dataset: str, table: TableSet, name: str, encoder: "TextEncoder", cache: Path, options: ExtractionOptions
+) -> Source:
     labelling, shards = table.labelling, plan_text_shards(table.texts, encoder.fingerprint)
     labels = {domain: part.tolist() for domain, part in labelling.labels.items()}
     fingerprint = digest([[shard.key for shard in shards], labels, labelling.classes])
@@ -46,8 +49,8 @@ def _text_source(dataset: str, table: TableSet, name: str, encoder: "TextEncoder
     def features(device: str) -> DomainSet:
         from .extraction import extract_features
 
-        extracted = extract_features(dataset, shards, encoder, FeatureCache(cache), device)
-        return DomainSet(info=info, features=extracted, labels=labelling.pooled())
+        made, precision = extract_features(dataset, shards, encoder, FeatureCache(cache), device, options)
+        return DomainSet(info=info, features=made, labels=labelling.pooled(), extracted_in=precision)
 
     return Source(
         info,
