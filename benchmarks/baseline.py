@@ -50,8 +50,10 @@ def conditional_cad(z: Tensor, labels: Tensor, domains: Tensor, temperature: flo
     return temperature / 0.07 * (everyone - others).mean()
 
 
-def baseline_trial(spec: RunSpec, data: DomainSet, device: str = "cpu") -> BaselineTrial:
-    """Train the spec's head on `device`, and fit its probes on the CPU at each checkpoint."""
+def baseline_trial(
+    spec: RunSpec, data: DomainSet, device: str = "cpu", *, last_probe_only: bool = False
+) -> BaselineTrial:
+    """Train the spec's head on `device`, and fit its probes on the CPU at each checkpoint, or at the last."""
     torch.manual_seed(spec.stream("weights"))
     hparams, splits = spec.hparams, data.split(spec.seed)
     schedule, batch_size = Schedule.of(hparams, data.info.sizes), int(hparams["batch_size"])
@@ -79,7 +81,7 @@ def baseline_trial(spec: RunSpec, data: DomainSet, device: str = "cpu") -> Basel
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
-        if step in schedule.checkpoints:
+        if step in ([max(schedule.checkpoints)] if last_probe_only else schedule.checkpoints):
             with torch.no_grad():
                 embedded = (features + mlp.eval()(features)).cpu().numpy()
             mlp.train()

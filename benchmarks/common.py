@@ -5,9 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from optdom.trainables.datasets.find import find_datasets
 from optdom.trainables.readers.classes import Labelling
-from optdom.trainables.readers.stored_features import read_stored
 from optdom_core.protocols.frozen import frozen_space
 from optdom_core.protocols.spaces import draw_from
 from optdom_core.schema.domains import DomainSet
@@ -16,6 +14,10 @@ from optdom_core.schema.specs import DataInfo, RunSpec, Value
 
 def load_pacs(folder: Path) -> DomainSet:
     """Return PACS from a folder of stored features."""
+    # The GPU check imports this file where the readers' libraries are not installed.
+    from optdom.trainables.datasets.find import find_datasets
+    from optdom.trainables.readers.stored_features import read_stored
+
     (found,) = find_datasets(folder, ["PACS"])
     return read_stored(found, "stored")
 

@@ -130,7 +130,7 @@ def execute(
 
 
 def _facts_of(data: Any, asked_precision: str) -> dict[str, Any]:
-    """Return what the records of this dataset's trials must say of it, and warn of unwanted half precision."""
+    """Return what each trial's record must say of this data, and warn of unwanted half precision."""
     facts: dict[str, Any] = {"skipped_files": data.info.skipped} if data.info.skipped else {}
     if isinstance(data, DomainSet) and data.extracted_in != "float32":
         facts["features_precision"] = data.extracted_in

@@ -11,13 +11,14 @@ from optdom_core.storage.store import Store
 pytestmark = pytest.mark.ray
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="module", params=["float32", pytest.param("bfloat16", marks=pytest.mark.slow)])
 def results(request, shared, tmp_path_factory):
-    with_base = any(test.name == "test_trained_rows[base]" for test in request.session.items)
+    with_base = any(test.name.endswith("-base]") for test in request.session.items)
     out = tmp_path_factory.mktemp("pacs")
     # Checkpoints do not touch training. These two leave the last losses as means over five epochs.
     flags = [
         *("--algorithms", "probe", "cad", *["base"] * with_base),
+        *("--precision", request.param),
         "--hparams",
         1,
         "--seeds",

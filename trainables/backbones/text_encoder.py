@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
@@ -37,7 +36,9 @@ class TextEncoder(Encoder):
     """
 
     @cached_property
-    def _tokenizer(self) -> Tokenizer:
+    def _tokenizer(self) -> Any:
+        from tokenizers import Tokenizer
+
         return Tokenizer.from_str(self.recipe["tokenizer"])
 
     def _tokens(self, texts: Sequence[str]) -> list[Any]:

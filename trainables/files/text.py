@@ -2,8 +2,6 @@
 
 from codecs import BOM_UTF8
 
-from charset_normalizer import from_bytes
-
 _KNOWN = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
@@ -13,6 +11,8 @@ def decode_text(content: bytes) -> tuple[str | None, bool]:
     UTF-8 is certain, and so are UTF-16 and UTF-32 with a byte-order mark. Windows-1252 is a guess, since
     almost any bytes are valid in it, and the caller must warn of it or refuse it.
     """
+    from charset_normalizer import from_bytes
+
     # With no sample to judge by, valid UTF-8 always wins. The library may otherwise prefer Windows-1252.
     match = from_bytes(content, steps=1, chunk_size=0, cp_isolation=_KNOWN, preemptive_behaviour=False).best()
     is_guess = match is not None and match.encoding == "cp1252"

@@ -61,6 +61,26 @@ def test_awkward_features(seed):
     assert_no_worse_than_linear_svc(fit(x, y, batched=seed >= 6), x, y)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_the_shortcuts_reach_what_plain_newton_steps_do_with_no_fallback(monkeypatch, seed):
+    random = np.random.default_rng(seed)
+    x, y = problem(int(random.integers(40, 900)), int(random.integers(2, 9)), 2 ** (seed % 8 + 1), seed)
+    x = (np.maximum(x, 0) if seed % 2 else x) * np.float32(10 ** random.uniform(-1.5, 1))
+    plain = fit(x, y, shortcuts=False).numpy()
+    monkeypatch.delattr(svm, "_fit_path")
+    for c, ours, theirs in zip(C_VALUES, fit(x, y).numpy(), plain, strict=True):
+        assert (objective(ours, c, x, y) <= objective(theirs, c, x, y) * (1 + 1e-4)).all(), c
+
+
+def test_plain_newton_steps_take_over_where_rounding_defeats_the_shortcuts(monkeypatch):
+    def fail(*arguments):
+        raise torch.linalg.LinAlgError
+
+    monkeypatch.setattr(svm, "descend", fail)
+    x, y = problem(200, 3, 10)
+    assert torch.equal(fit(x, y), fit(x, y, shortcuts=False))
+
+
 def test_huge_features_still_classify():
     x, y = problem(300, 3, 20)
     weights = fit(x * 1e9, y).numpy()[-1]

@@ -26,7 +26,7 @@ HINTS = "--label-column --domain-column --path-column --levels --class-names"
 CELLS = "--text-column --missing --decimal"
 HINTS += f" {CELLS} --drop-columns --number-columns --category-columns"
 DATA = f"--data-dir --datasets --backbone --weights --skip-unreadable {HINTS}"
-COMPUTE = "--address --device --workers"
+COMPUTE = "--address --device --precision --workers"
 TRIALS = f"{COMPUTE} --cluster --local --stack --workers-per-trial --checkpoint-dir --no-mlflow"
 TRIALS += " --trial-timeout"
 EXPERIMENT = f"{TRIALS} --algorithms --seeds --set --out --config --dry-run --detach"
@@ -43,11 +43,11 @@ FLAGS = {
     "compare": "--baseline --selection --format",
     "report": "--out --baseline",
     "cell": f"{CELL} {TRIALS} --draw --explain --try --steps",
-    "try": f"{DATA} --target --seed --draw --set --steps --device --end-to-end --image-size --preset",
+    "try": f"{DATA} --target --seed --draw --set --steps --device --precision --end-to-end --image-size --preset",
     "status": "",
     "log": "",
     "ui": "--port",
-    "export": f"{CELL} --all-domains --selection --out --weights --without-backbone --device",
+    "export": f"{CELL} --all-domains --selection --out --weights --without-backbone --device --precision",
     "predict": f"--backbone --skip-unreadable --device {CELLS}",
     "to-domainbed": "--out",
     "data": "",
