@@ -1,8 +1,8 @@
 """Measure images a second in training and evaluation, beside a plain torchvision ImageFolder pipeline.
 
-    python benchmarks/images.py DATASET [--threads 8] [--step]
+    python benchmarks/images.py DATASET [--threads 8]
 
-DATASET is a <domain>/<class>/<image> folder. `--step` also times a whole training step. It needs no Ray.
+DATASET is a <domain>/<class>/<image> folder. It needs no Ray.
 """
 
 import argparse
@@ -22,7 +22,6 @@ from optdom.trainables.sources.trainable_images import open_image_domains
 from optdom.trainables.training.augmentation import DOMAINBED
 from optdom.trainables.training.image_inputs import ImageInputs
 from optdom.trainables.training.sampling import domainbed_course
-from optdom.trainables.trials.end_to_end import prepare
 from optdom_core.protocols.end_to_end import DEFAULT_BACKBONE, end_to_end_space
 
 SIZE = 224
@@ -50,7 +49,6 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1, help="decoding threads, and DataLoader workers")
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--backbone", default=DEFAULT_BACKBONE)
-    parser.add_argument("--step", action="store_true")
     flags = parser.parse_args()
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     torch.set_num_threads(1)
@@ -78,7 +76,7 @@ def main() -> None:
         )
         spec = grid.expand([data.info])[0]
         inputs = ImageInputs(data, SIZE, device, flags.threads)
-        course, learner = domainbed_course(spec, data, inputs, DOMAINBED), prepare(spec, data, device)[1]
+        course = domainbed_course(spec, data, inputs, DOMAINBED)
         batch_size = int(spec.hparams["batch_size"]) * len(spec.sources)
         drawn, everything = flags.steps * batch_size, len(data.labels)
 
@@ -101,15 +99,6 @@ def main() -> None:
                 f"torchvision {theirs[0]:.0f} ({theirs[1]:.0f}), "
                 f"ratio {ours[0] / theirs[0]:.2f} ({ours[1] / theirs[1]:.2f})"
             )
-        if flags.step:
-            learner.step(next(iter(course.batches(0))))
-
-            def train() -> None:
-                for batch in course.batches(0):
-                    learner.step(batch)
-
-            seconds = batch_size / rates(drawn, train)[0]
-            print(f"a step of {flags.backbone} on {batch_size} images: {seconds:.3f} s")
 
 
 if __name__ == "__main__":

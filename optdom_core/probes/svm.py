@@ -85,7 +85,7 @@ def fit_svm_path(
 
 def _is_ill_scaled(rows: Tensor, largest_c: float) -> bool:
     squares = torch.linalg.vector_norm(rows, dim=1).double().square() + 1
-    columns = sum(part.square().sum(0) for part in rows.split(256)).sqrt()
+    columns = torch.stack([part.square().sum(0) for part in rows.split(256)]).sum(0).sqrt()
     too_large = 2 * largest_c * squares.sum() > _FLOAT64_CONDITION
     outlying_row = squares.max() > _OUTLYING_ROW**2 * squares.median()
     outlying_column = columns.max() > _OUTLYING_COLUMN * columns[columns > 0].median()

@@ -1,5 +1,6 @@
 """Matrix products through whichever of torch's libraries is quickest on this processor."""
 
+from collections.abc import Mapping
 from functools import cache
 from typing import Literal
 
@@ -14,7 +15,7 @@ Product = Literal["plain", "quickest-float32", "bfloat16"]
 @cache
 def _cpu_has(*instructions: str) -> bool:
     # Older versions of torch cannot say, and are then left with the plain products.
-    present = getattr(torch.cpu, "get_capabilities", dict)()
+    present: Mapping[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
     return torch.backends.mkldnn.is_available() and all(map(present.get, instructions))
 
 

@@ -17,7 +17,7 @@ from optdom_core.interpreter import collector_paused
 
 LOOPBACK = "127.0.0.1"
 # There is no dashboard to show metrics, and Tune cannot use the workers that Ray would start ahead of need.
-_SETTINGS = {
+_SETTINGS: dict[str, Any] = {
     "enable_metrics_collection": False,
     "task_events_report_interval_ms": 0,
     "enable_worker_prestart": False,
@@ -54,7 +54,7 @@ def private_node(scratch: Path, *, cpus: int | None, gpus: int | None) -> Iterat
         num_gpus=gpus,
         temp_dir=str(scratch),
         include_dashboard=False,
-        include_log_monitor=False,
+        include_log_monitor=False,  # type: ignore[arg-type]
         no_monitor=True,
         _system_config=dict(_SETTINGS),
     )

@@ -87,8 +87,8 @@ class LeanTrainer(TorchTrainer):
 
     def _create_default_callbacks(self) -> list[Any]:
         unneeded = DatasetsCallback, PlacementGroupCleanerCallback
-        kept = [each for each in super()._create_default_callbacks() if not isinstance(each, unneeded)]
-        return [_QuickImports(), *kept]
+        usual = super()._create_default_callbacks()  # type: ignore[misc]
+        return [_QuickImports(), *(each for each in usual if not isinstance(each, unneeded))]
 
     def _initialize_and_run_controller(self, **arguments: Any) -> Any:
         _BARRIER.install()

@@ -134,10 +134,11 @@ def test_an_odd_trial_leaves_the_others_of_its_batch_as_they_are():
         assert torch.equal(path, fit_svm_path([rows], [labels], 3, batched=True)[0])
 
 
-def test_when_the_usual_solver_fails_the_other_takes_over(monkeypatch):
+def test_when_the_usual_solvers_fail_the_last_takes_over(monkeypatch):
     def fail(*arguments):
         raise torch.linalg.LinAlgError
 
+    monkeypatch.setattr(svm, "descend", fail)
     monkeypatch.setattr(svm.Newton, "minimise", fail)
     x, y = blobs(90, 8)
     (weights,) = fit_svm_path([torch.from_numpy(x)], [torch.from_numpy(y)], 3, [1.0])[0]

@@ -43,7 +43,8 @@ FLAGS = {
     "compare": "--baseline --selection --format",
     "report": "--out --baseline",
     "cell": f"{CELL} {TRIALS} --draw --explain --try --steps",
-    "try": f"{DATA} --target --seed --draw --set --steps --device --precision --end-to-end --image-size --preset",
+    "try": f"{DATA} --target --seed --draw --set --steps --end-to-end --image-size --preset "
+    "--device --precision",
     "status": "",
     "log": "",
     "ui": "--port",
