@@ -77,7 +77,8 @@ def main() -> None:
             extraction(name, data.paths[:: -(-len(data.paths) // flags.images)], device)
         full, half = (step_seconds(data, device, precision, flags.steps) for precision in PRECISIONS)
     print(
-        f"a step of {flags.trained}: {full:.2f} s in float32, {half:.2f} s in bfloat16: {full / half:.2f}x (aim: 1.5x)"
+        f"a step of {flags.trained}: {full:.2f} s in float32, {half:.2f} s in bfloat16: "
+        f"{full / half:.2f}x (aim: 1.5x)"
     )
 
 
