@@ -51,6 +51,12 @@ def without_ray(monkeypatch):
 
 
 @pytest.fixture
+def without_bfloat16(monkeypatch):
+    """For tests that need float32's digits, on whichever processor they run."""
+    monkeypatch.setattr("optdom.trainables.precision.has_bfloat16", lambda device: False)
+
+
+@pytest.fixture
 def files(tmp_path, monkeypatch):
     """The working folder, with users' files in it."""
     monkeypatch.chdir(tmp_path)

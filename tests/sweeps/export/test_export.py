@@ -140,6 +140,7 @@ def test_a_trial_that_does_not_repeat_says_so(data, tmp_path, capsys):
 OWN = """
 from optdom_core import Algorithm
 
+pytestmark = pytest.mark.usefixtures("without_bfloat16")
 class Plain(Algorithm):
     def forward(self, z, batch):
         return super().forward(2 * z, batch)

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+import torch
 
 from helpers import SMALL, finish, optdom, record_count, start, wait_for
 from optdom.sweeps import sweep
@@ -18,6 +19,7 @@ from optdom.trainables.on_ray import torch_trainer
 from optdom.trainables.on_ray.torch_trainer import read_state
 from optdom.trainables.on_ray.watch import Watch
 from optdom.trainables.training.context import Context
+from optdom.trainables.trials.worker import Precisions
 from optdom_core.errors import PartnerLost, TrialError
 from optdom_core.storage.store import Store
 from own_code import MANUAL
@@ -139,11 +141,13 @@ def test_only_a_lost_partner_is_not_the_trials_fault(monkeypatch, error, raised)
         raise error
 
     monkeypatch.setattr("ray.get", lambda data: SimpleNamespace(on_this_worker=list))
-    monkeypatch.setattr(torch_trainer, "_TrainContext", Context)
+    monkeypatch.setattr(torch_trainer, "_TrainContext", lambda precision: Context())
     monkeypatch.setattr(Watch, "over", lambda *attempt: nullcontext())
     config = dict.fromkeys(("data", "spec", "attempt")) | {"watch": Watch()}
     with pytest.raises(raised, match=str(error)):
-        torch_trainer._on_each_worker(config | {"worker": SimpleNamespace(run=fail)})
+        torch_trainer._on_each_worker(
+            config | {"worker": SimpleNamespace(run=fail, precisions=Precisions("float32"))}
+        )
 
 
 @pytest.mark.ray
@@ -155,3 +159,16 @@ def test_a_trial_whose_list_of_checkpoints_is_torn_starts_again(tmp_path, withou
     Store(tmp_path / "runs").folder.write(torn, b'{"checkpoint_results": [')
     optdom(*words, "--out", tmp_path / "runs")
     assert [record.outcome for record in Store(tmp_path / "runs").records()] == [truth.outcome]
+
+
+@pytest.mark.parametrize(
+    ("saved", "asked", "expected"),
+    [({"precision": "bfloat16"}, "auto", "bfloat16"), ({}, "auto", "unrecorded"), ({}, "float32", "float32")],
+)
+def test_a_trial_resumes_in_the_precision_of_its_saved_state(monkeypatch, tmp_path, saved, asked, expected):
+    torch.save({"format": 1, "state": {"step": 3}, "elapsed": (1.0, 1.0)} | saved, tmp_path / "state.pt")
+    folder = SimpleNamespace(as_directory=lambda: nullcontext(tmp_path))
+    monkeypatch.setattr(torch_trainer.train, "get_checkpoint", lambda: folder)
+    monkeypatch.setattr(torch_trainer, "get_device", lambda: "cpu")
+    context = torch_trainer._TrainContext(asked)
+    assert (context.asked_precision, context.load()) == (expected, {"step": 3})

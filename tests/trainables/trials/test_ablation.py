@@ -142,7 +142,7 @@ def test_the_bridge_probes_the_encoder_with_the_lowest_validation_loss(toy_folde
         return losses[len(embeddings) - 1]
 
     monkeypatch.setattr(bridge_trial, "validation_loss", made_up_loss)
-    monkeypatch.setattr(bridge_trial, "score", lambda spec, z, *_: probed.append(z) or {})
+    monkeypatch.setattr(bridge_trial, "score", lambda spec, z, *_, **options: probed.append(z) or {})
     record = run_trial(spec, data)
     assert last(record)["selected_step"] == record.checkpoints[1].step
     rows = probed[0].any(1)

@@ -13,6 +13,7 @@ from optdom_core.models.model import build_head_model
 from optdom_core.protocols.frozen import Schedule
 from optdom_core.tensors.batch import Batch
 
+pytestmark = pytest.mark.usefixtures("without_bfloat16")
 TRAINED = ["base", "cad", "cad-unconditional", "ent", "mi"]
 DATA = toy_data()
 
