@@ -19,6 +19,7 @@ from optdom_core.plugins import Plugin
 from optdom_core.protocols.rows import OWN_ROWS, ROWS
 from optdom_core.storage.store import Store
 
+pytestmark = pytest.mark.usefixtures("without_bfloat16")
 FIXTURES = TESTS / "formats" / "model-1"
 
 
@@ -140,7 +141,6 @@ def test_a_trial_that_does_not_repeat_says_so(data, tmp_path, capsys):
 OWN = """
 from optdom_core import Algorithm
 
-pytestmark = pytest.mark.usefixtures("without_bfloat16")
 class Plain(Algorithm):
     def forward(self, z, batch):
         return super().forward(2 * z, batch)
