@@ -14,6 +14,8 @@ HALF_TYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16}
 # Below this many pixels a side, a network's last layers see a single pixel. oneDNN's bfloat16 convolutions
 # have given wrong gradients there.
 _SMALLEST_SIDE = 64
+# On PACS, these rows' averages in the two precisions differ by more than their errors.
+_FLOAT32_ROWS = ("mi",)
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,8 @@ def in_float32(asked: str) -> Arithmetic:
 
 def for_head(asked: str, spec: RunSpec, device: torch.device) -> Arithmetic:
     """Return the arithmetic of a frozen trial. A user's code gets bfloat16 only if that is named."""
-    automatic = asked == "auto" and not spec.algorithm_code and has_bfloat16(device)
+    checked = not spec.algorithm_code and spec.algorithm not in _FLOAT32_ROWS
+    automatic = asked == "auto" and checked and has_bfloat16(device)
     if row_named(spec.algorithm).trains and (automatic or asked == "bfloat16"):
         return Arithmetic("bfloat16")
     return in_float32(asked)

@@ -106,6 +106,15 @@ def test_a_record_that_names_no_precision_is_repeated_without_shortcuts(
         )
 
 
+def test_auto_leaves_mi_in_float32(hardware):
+    hardware(True)
+    data = toy_data()
+    assert [run_trial(*toy_specs(data, row), data).precision for row in ("ent", "mi")] == [
+        "bfloat16",
+        "float32",
+    ]
+
+
 def test_auto_leaves_small_images_in_float32(tmp_path, hardware):
     hardware(True)
     data = open_stripes(write_stripes(tmp_path))
