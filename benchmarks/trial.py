@@ -96,7 +96,8 @@ def own_checkpoints(spec: RunSpec, data: Resident) -> list[ProbeData]:
     for step, batch in enumerate(course.batches(0)):
         learner.step(batch)
         if step in course.checkpoints:
-            found.append(prober.probe_data(0))
+            with learner.evaluating():
+                found.append(prober.probe_data(0))
     return list(filter(None, found))
 
 
