@@ -11,8 +11,8 @@ from optdom_core.schema.seeding import out_split_size
 from optdom_core.schema.specs import DataInfo, RunSpec
 
 _MUCH_SECONDS, _MUCH_BYTES = 300, 4e9
-# The solver takes as many classes at once as have their Hessians within this many bytes.
-_HESSIAN_BYTES = 2**29
+# The solver takes as many classes at once as have their Hessians within this many bytes, up to this number.
+_HESSIAN_BYTES, _MOST_CLASSES = 2**29, 128
 
 
 class ProbeCost(NamedTuple):
@@ -27,9 +27,9 @@ def svm_cost(examples: int, width: int, classes: int) -> ProbeCost:
     # Wide features are first rewritten within the span of the examples.
     side = min(examples, width)
     rewriting = 1e-10 * examples * width * side
-    line_searches, sums, factors = 2e-6 * examples, 4e-11 * examples * side**2, 5e-10 * side**3
-    at_once = min(classes, max(1, _HESSIAN_BYTES // (8 * side**2)))
-    copies, slacks, hessians = 28 * examples * width, 90 * examples * at_once, 8 * side**2 * (at_once + 3)
+    line_searches, sums, factors = 1.2e-6 * examples, 2e-11 * examples * side**2, 1.2e-10 * side**3
+    at_once = min(classes, _MOST_CLASSES, max(1, _HESSIAN_BYTES // (8 * side**2)))
+    copies, slacks, hessians = 14 * examples * width, 40 * examples * at_once, 12 * side**2 * (at_once + 3)
     return ProbeCost(rewriting + classes * (line_searches + sums + factors), copies + slacks + hessians)
 
 

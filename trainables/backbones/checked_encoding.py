@@ -11,6 +11,8 @@ from .text_encoder import TextEncoder
 
 LEAST_COSINE = 0.999
 _EXAMPLES_CHECKED = 4
+# The worst of a whole shard lies further out than the worst of a few, so the few get half the allowance.
+_LEAST_CHECKED_COSINE = (1 + LEAST_COSINE) / 2
 
 
 def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -33,7 +35,7 @@ def encode_checked(
         sample = examples[:: -(-len(examples) // _EXAMPLES_CHECKED)]
         expected = _encode(encoder, sample, *plain)
         try:
-            agrees = cosines(_encode(encoder, sample, *way), expected).min() > LEAST_COSINE
+            agrees = cosines(_encode(encoder, sample, *way), expected).min() > _LEAST_CHECKED_COSINE
         except Exception:
             # The same examples have just passed in float32, so this is an operation with no quicker form.
             agrees = False
