@@ -59,7 +59,7 @@ def test_domainnet_itself_is_warned_of_only_if_the_svm_is_asked_for(warning):
 
 
 def test_memory_alone_is_cause_enough(warning):
-    assert "seconds on one core" in warning(described(size=300_000, classes=2), width=256)
+    assert "seconds on one core" in warning(described(size=600_000, classes=2), width=256)
 
 
 def test_a_row_that_the_setting_does_not_reach_is_named(warning):
