@@ -150,6 +150,7 @@ def test_a_cell_reruns_from_the_folder_alone(tmp_path, reference):
 def test_from_images_to_a_table(shared, tmp_path):
     need_model("timm/resnet18.a1_in1k")
     data, cache = ["--data-dir", shared / "images", "--backbone", "timm:resnet18.a1_in1k"], tmp_path / "cache"
+    data += ["--precision", "float32"]
     grid, env = ["--algorithms", "probe", "--seeds", 2, *LOCAL], {"OPTDOM_CACHE": str(cache)}
     printed, said = optdom("sweep", *data, *grid, "--out", tmp_path / "runs", env=env)
     assert "features for 280 images" in said and "PACS (timm:resnet18.a1_in1k): Oracle" in printed

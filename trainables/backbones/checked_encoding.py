@@ -10,7 +10,7 @@ from .encode_images import encode_images
 from .text_encoder import TextEncoder
 
 LEAST_COSINE = 0.999
-_EXAMPLES_CHECKED = 4
+_EXAMPLES_CHECKED = 8
 # The worst of a whole shard lies further out than the worst of a few, so the few get half the allowance.
 _LEAST_CHECKED_COSINE = (1 + LEAST_COSINE) / 2
 
