@@ -19,7 +19,7 @@ from optdom_core.schema.records import Checkpoint
 from optdom_core.schema.specs import PROTOCOL
 from optdom_core.storage.store import Store
 
-from ..driver.rerun_cell import accuracy_gap, own_plugins, trial_data, where_it_ran
+from ..driver.rerun_cell import accuracy_gap, own_plugins, recorded_precisions, trial_data, where_it_ran
 from ..driver.trial_kind import TrialKind
 from ..flags.cell_address import find_row, find_target
 from .backbone import NamedBackbone, frozen_backbone, text_column
@@ -56,7 +56,7 @@ def export_model(flags: Namespace, trial_kind: Callable[[str], TrialKind]) -> No
     log.info(
         "Training %s up to step %d, on the %s.", spec.name, pick.step, "CPU" if device == "cpu" else "GPU"
     )
-    precision = pick.record.precision if pick.record and flags.precision == "auto" else flags.precision
+    precision = recorded_precisions(store, [spec], flags.precision).of(spec)
     with own_imports(spec):
         trained = pkgutil.resolve_name(trials.retrain)(spec, data, pick.step, device, precision)
     point = trained.checkpoint
