@@ -18,7 +18,7 @@ from .comparisons.summaries import budget_sheet, curve_sheets, gap_sheets, worst
 from .comparisons.wording import comparison_sheets
 from .findings.by_experiment import draw_findings, finding_tables
 from .plots.report_plots import plot_cells, plot_comparisons, plot_draw_curves
-from .results.load import RowTrials
+from .results.rows import RowTrials
 from .selection.cells import compute_cells, default_rules
 from .tables.formats import Sheet, one_line
 from .tables.layout import build_tables

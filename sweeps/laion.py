@@ -15,7 +15,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from optdom.analysis.findings.laion import chosen
-from optdom.analysis.results.load import Trial, group_rows
+from optdom.analysis.results.load import group_rows
+from optdom.analysis.results.rows import Trial
 from optdom.sweeps.driver.training_steps import laion_steps
 from optdom.sweeps.driver.trial_kind import TrialKind
 from optdom.sweeps.flags.shared import data_dir_flag, out_of, run_flags, set_flag

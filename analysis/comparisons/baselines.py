@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from optdom_core.errors import UserError, unknown_name
 from optdom_core.messages import log
 
-from ..results.load import RowTrials
+from ..results.rows import RowTrials
 from ..tables.layout import group_by
 
 # The algorithms that serve as a baseline when none is named, in order of preference.

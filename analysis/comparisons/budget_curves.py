@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..results.load import RowTrials
+from ..results.rows import RowTrials
 from ..selection.cells import Cell
 from ..selection.rules import select
 from ..tables.layout import group_by

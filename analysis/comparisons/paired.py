@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
-from ..results.load import RowTrials
+from ..results.rows import RowTrials
 from ..selection.cells import Cell, needed_trials
 from ..tables.layout import group_by, group_twice
 from .baselines import pair_with_baselines

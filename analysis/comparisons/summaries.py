@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..results.load import RowKey, RowTrials
+from ..results.rows import RowKey, RowTrials
 from ..selection.cells import Cell
 from ..selection.rules import RULES
 from ..tables.formats import Sheet, entry_text, experiment_of

@@ -8,7 +8,7 @@ from statistics import fmean
 from optdom_core.protocols.ablations import ABLATION_ROWS
 from optdom_core.schema.seeding import digest
 
-from ..results.load import RowKey, RowTrials
+from ..results.rows import RowKey, RowTrials
 from ..tables.layout import DIVERGED, INCOMPLETE, Entry, Table, mean_entry, merge_marks
 
 _ERROR_NOTE = "+/- is the standard error: the population standard deviation over n seeds / sqrt(n)."

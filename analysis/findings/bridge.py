@@ -5,7 +5,7 @@ from pathlib import Path
 
 from optdom_core.protocols.ablations import BRIDGE_ROWS
 
-from ..results.load import RowTrials
+from ..results.rows import RowTrials
 from ..results.published import published_row
 from ..tables.layout import Entry, Table
 from .ablations import Ablation, gather_ablations, lambda_entry

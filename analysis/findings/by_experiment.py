@@ -6,8 +6,8 @@ from types import ModuleType
 
 from optdom_core.errors import UserError
 
-from ..results.load import RowTrials
-from ..selection.cells import compute_cells, default_rules
+from ..results.rows import RowTrials
+from ..selection.cells import Cell, compute_cells, default_rules
 from ..tables.formats import render, render_tables
 from ..tables.layout import Table, group_by
 from . import bridge, laion, scientific
@@ -32,16 +32,18 @@ def draw_findings(rows: Sequence[RowTrials], folder: Path) -> None:
         module.draw(group, folder)
 
 
-def render_rows(rows: Sequence[RowTrials], format: str = "text", rules: Sequence[str] = ()) -> str:
-    """Return every table of the rows, under `rules` or else under all the rules that the rows allow.
+def render_rows(
+    rows: Sequence[RowTrials], format: str = "text", cells: Sequence[Cell] | None = None, *, bold: bool = False
+) -> str:
+    """Return every table of the rows. Their `cells` are by default the accuracies under every allowed rule.
 
     Raises UserError if CSV or JSON is asked for a mix of cells and findings, whose columns differ.
     """
-    cells, findings = compute_cells(rows, rules or default_rules(rows)), finding_tables(rows)
-    if not findings:
-        return render(cells, format)
+    cells = compute_cells(rows, default_rules(rows)) if cells is None else cells
+    if not (findings := finding_tables(rows)):
+        return render(cells, format, bold=bold)
     if not cells:
         return render_tables(findings, format)
     if format in ("csv", "json"):
         raise UserError(f"these experiments' tables do not fit in one {format} file; pick with --experiment")
-    return f"{render(cells, format)}\n{render_tables(findings, format)}"
+    return f"{render(cells, format, bold=bold)}\n{render_tables(findings, format)}"

@@ -12,7 +12,7 @@ from optdom_core.protocols.ablations import (
     sample_weights,
 )
 
-from ..results.load import RowTrials
+from ..results.rows import RowTrials
 from ..tables.layout import Entry, Table
 from .ablations import Ablation, Point, gather_ablations, lambda_entry
 

@@ -17,7 +17,7 @@ from optdom_core.schema.records import Record
 from optdom_core.schema.seeding import OUT_FRACTION
 from optdom_core.storage.local_files import PARTIAL
 
-from .load import RowKey, RowTrials, Trial
+from .rows import RowKey, RowTrials, Trial
 from .log_files import DONE, RESULTS, SIDECAR, SIDECAR_FORMAT
 
 # DomainBed prints only this many characters of a row's name.
@@ -37,7 +37,7 @@ def _unused(name: str, taken: Sequence[str], ending: str = "") -> str:
 
 def _method(key: RowKey) -> tuple[object, ...]:
     """Return the fields that stay the same when one row is run on several datasets."""
-    return key.algorithm, key.backbone, key.experiment, key.search, key.settings, key.code, key.protocol
+    return key.algorithm, key.backbone, key.experiment, key.search, key.settings, key.code, key.protocol, key.roles
 
 
 def algorithm_names(rows: Sequence[RowTrials]) -> dict[RowKey, str]:
@@ -67,6 +67,7 @@ def algorithm_names(rows: Sequence[RowTrials]) -> dict[RowKey, str]:
                 for name, value in key.settings
                 if any((name, value) not in other.settings for other in namesakes)
             ]
+            words += [f"out={key.roles.holdout_fraction}"] * (key.roles.holdout_fraction != OUT_FRACTION)
             unaccented = unicodedata.normalize("NFKD", " ".join(words)).encode("ascii", "ignore").decode()
             plain = re.sub(r"[^A-Za-z0-9 .:=+-]+", "-", unaccented).strip(" -") or "row"
             by_method[method] = _unused(plain, list(by_method.values()), " +test" if key.sees_target else "")
@@ -113,7 +114,7 @@ def _result_lines(record: Record, *, algorithm: str, dataset: str, output_dir: s
         "hparams": json.dumps(spec.settings) if spec.settings else None,
         "steps": record.checkpoints[-1].step + 1,
         "task": "domain_generalization",
-        "holdout_fraction": spec.settings.get("holdout_fraction", OUT_FRACTION),
+        "holdout_fraction": spec.settings.get("holdout_fraction", spec.roles.holdout_fraction),
         "uda_holdout_fraction": 0,
         "output_dir": output_dir,
     }

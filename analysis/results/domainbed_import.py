@@ -20,17 +20,20 @@ from .log_runs import Run, checkpoint_of, read_runs
 _NOT_A_METRIC = re.compile(r"args|hparams|step|env\d+_(in|out)_acc")
 
 
-def read_domainbed(place: Path) -> list[tuple[RunSpec, Record | None]]:
+def read_domainbed(*places: Path) -> list[tuple[RunSpec, Record | None]]:
     """Return each run's spec and record. Raises UserError if runs are damaged, duplicated or absent.
 
     A run that did not reach its end gets no record, because its last line is not its last checkpoint.
     """
-    paths = find_logs(place)
+    found = {place: find_logs(place) for place in places}
+    paths = list({path.resolve(): path for own in found.values() for path in own}.values())
     exported = {path for path in paths if path.with_name(SIDECAR).exists()}
     logged = _logged_runs([path for path in paths if path not in exported])
-    if trials := _exported_trials(sorted(exported)) + trials_of(logged):
-        return trials
-    raise UserError(f"{place}: no {RESULTS} there holds a checkpoint of a run with one or two test_envs")
+    read = {path.resolve() for path in {*exported, *(run.path for run in logged)}}
+    for place, own in found.items():
+        if not any(path.resolve() in read for path in own):
+            raise UserError(f"{place}: no {RESULTS} there holds a checkpoint of a run with one or two test_envs")
+    return _exported_trials(sorted(exported)) + trials_of(logged)
 
 
 def _logged_runs(paths: list[Path]) -> list[Run]:

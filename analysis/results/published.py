@@ -4,7 +4,7 @@ import csv
 from functools import cache
 from importlib.resources import files
 
-from .load import RowKey
+from .rows import RowKey
 
 _PAPER_ROWS = {
     ("clip-s", "probe"): "CLIP S",
@@ -48,7 +48,7 @@ def _figures() -> dict[tuple[str, str, str], tuple[float, float]]:
 
 def published_figure(key: RowKey, rule: str) -> tuple[float, float] | None:
     """Return the paper's average and +/- for the row's dataset, or None if the paper has no such row."""
-    if key.settings or key.search != "random" or key.code:
+    if key.settings or key.search != "random" or key.code or key.role_words:
         return None
     if key.experiment == "end-to-end":
         names = {name.lower(): name for _, name, _ in _figures() if key.backbone == "timm:resnet50.tv_in1k"}

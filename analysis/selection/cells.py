@@ -6,25 +6,32 @@ from dataclasses import dataclass, field
 from itertools import product
 from statistics import fmean, pstdev
 
-from ..results.load import RowTrials, Trial
+from optdom_core.protocols.metrics import ACCURACY
+
+from ..results.rows import RowTrials, Trial
+from .measures import PLAIN, Measure
 from .rules import RULES, Choice, select
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cell:
-    """One number of a table: a row's accuracy on one target under one rule, seed by seed."""
+    """One number of a table: a row's metric on one target under one rule, seed by seed."""
 
     row: RowTrials
     rule: str
     # None for the average over the dataset's domains.
     target: str | None
-    # Accuracy in percent, by seed.
+    # The metric in percent, by seed.
     values: dict[int, float]
     # The number of trials that the row's seeds and draws call for, and that have not finished.
     missing: int
     diverged: int
     # What the rule picked, by seed. An average has no choices.
     choices: dict[int, Choice] = field(default_factory=dict)
+    measure: Measure = PLAIN
+    # The number of seeds that have no value for want of predictions, and because the metric is undefined.
+    lacking: int = 0
+    undefined: int = 0
 
     @property
     def mean(self) -> float | None:
@@ -49,46 +56,64 @@ def standard_error(values: Collection[float]) -> float | None:
 
 def needed_trials(row: RowTrials, rule: str, target: str, seeds: Sequence[int]) -> list[Trial | None]:
     """Return the trials that the rule reads for this target and these seeds, with None for any unplanned."""
-    partners = row.key.domains if rule == "leave-one-out" else (target,)
-    held_out = [frozenset((target, other)) for other in partners]
+    pairs = [frozenset((target, other)) for other in row.key.domains]
+    held_out = pairs if rule == "leave-one-out" else [row.held_out(target)]
     return list(map(row.trials.get, product(held_out, seeds, row.draws)))
 
 
-def default_rules(rows: Sequence[RowTrials]) -> list[str]:
-    """Return the rules that the rows allow. Leave-one-out needs trials that hold out two domains."""
-    return [rule for rule in RULES if rule != "leave-one-out" or any(row.has_pairs for row in rows)]
+def default_rules(rows: Sequence[RowTrials], measure: Measure = PLAIN) -> list[str]:
+    """Return the rules that some of the rows allow, under this measure."""
+    return [
+        name
+        for name, rule in RULES.items()
+        if any(map(rule.allowed, rows)) and (rule.has_predictions or not measure.needs_predictions)
+    ]
 
 
-def compute_cells(rows: Sequence[RowTrials], rules: Sequence[str]) -> list[Cell]:
+def compute_cells(rows: Sequence[RowTrials], rules: Sequence[str], measure: Measure = PLAIN) -> list[Cell]:
     """Return a cell for each rule, row and target, and an average for each row that has every target.
 
     Rows of the scientific, bridge and LAION experiments have no cells.
     """
     cells = []
     for rule, row in product(rules, rows):
-        if not row.key.is_domainbed or (rule == "leave-one-out" and not row.has_pairs):
+        if not (row.key.is_domainbed and RULES[rule].allowed(row)):
             continue
-        by_target = [compute_cell(row, rule, target) for target in row.targets]
+        by_target = [compute_cell(row, rule, target, measure) for target in row.targets]
         cells += by_target
         # An average over some of the domains could be mistaken for the dataset's figure.
-        if len(by_target) == len(row.key.domains):
+        if len(by_target) == len(row.key.possible_targets):
             cells.append(_average(by_target))
     return cells
 
 
-def compute_cell(row: RowTrials, rule: str, target: str) -> Cell:
+def compute_cell(row: RowTrials, rule: str, target: str, measure: Measure = PLAIN) -> Cell:
     """Return the cell that results from applying the rule under each of the row's seeds."""
-    seeds, draws = row.seeds, row.draws
-    needed = needed_trials(row, rule, target, seeds)
-    choices = {seed: choice for seed in seeds if (choice := select(row, rule, target, seed, draws))}
+    needed, draws = needed_trials(row, rule, target, row.seeds), row.draws
+    values, choices, lacking, undefined = {}, {}, 0, 0
+    for seed in row.seeds:
+        choice = select(row, rule, target, seed, draws, measure)
+        # Picking among only those draws that have predictions would be a smaller search.
+        read = [trial for trial in needed if trial and trial.is_scored and trial.spec.seed == seed]
+        if measure.select_by == ACCURACY:
+            read = [choice.trial] if choice else []
+        if measure.needs_predictions and not all(trial.predictions for trial in read):
+            lacking += 1
+        elif choice and not math.isnan(value := choice.value):
+            values[seed], choices[seed] = 100 * value, choice
+        else:
+            undefined += any(trial.state == "done" for trial in read)
     return Cell(
         row=row,
         rule=rule,
         target=target,
-        values={seed: 100 * choice.accuracy for seed, choice in choices.items()},
+        values=values,
         missing=sum(not (trial and trial.finished) for trial in needed),
         diverged=sum(trial.state == "diverged" for trial in needed if trial),
         choices=choices,
+        measure=measure,
+        lacking=lacking,
+        undefined=undefined,
     )
 
 
@@ -102,4 +127,5 @@ def _average(cells: list[Cell]) -> Cell:
         values={seed: fmean(cell.values[seed] for cell in cells) for seed in seeds},
         missing=sum(cell.missing for cell in cells),
         diverged=sum(cell.diverged for cell in cells),
+        measure=cells[0].measure,
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..results.load import RowTrials
+from ..results.rows import RowTrials
 from ..selection.cells import compute_cell
 from ..selection.rules import RULES
 from .formats import entry_text, one_line, text_grid

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ..results.load import RowKey
+from ..results.rows import RowKey
 from ..results.log_programs import TRAINS_BACKBONE
-from ..results.published import published_figure
 from ..selection.cells import Cell
+from ..selection.measures import PLAIN, Measure
 from ..selection.rules import RULES
 from .latex import latex_table
-from .layout import Entry, Table, build_tables
+from .layout import Entry, Table, best_cells, build_tables, paper_figure
 from .names import field_value
 
 JSON_FORMAT = 1
@@ -31,18 +31,29 @@ class Sheet:
     headings: list[str]
     rows: list[list[str]]
     notes: list[str]
+    caption: str = ""
+    # The (row, column) of each marked entry. The headings are row 0.
+    bold: frozenset[tuple[int, int]] = frozenset()
 
     @classmethod
     def of(cls, table: Table) -> Self:
         """Return the table with each entry written out as text."""
         rows = [[label, budget, *map(entry_text, entries)] for label, budget, entries in table.rows]
-        return cls(
-            title=table.title, headings=[*table.headings, *table.columns], rows=rows, notes=table.notes
+        bold = frozenset(
+            (row, column)
+            for row, (_, _, entries) in enumerate(table.rows, 1)
+            for column, entry in enumerate(entries, len(table.headings))
+            if entry.bold
         )
+        columns = [*table.headings, *table.columns]
+        return cls(title=table.title, headings=columns, rows=rows, notes=table.notes, caption=table.caption, bold=bold)
 
-    def grid(self, escape: Callable[[str], str]) -> list[list[str]]:
-        """Return the headings and then the rows, with `escape` applied to every text."""
-        return [list(map(escape, row)) for row in (self.headings, *self.rows)]
+    def grid(self, escape: Callable[[str], str], marked: str = "{}") -> list[list[str]]:
+        """Return the headings and then the rows, escaped, and with the bold ones put into `marked`."""
+        grid = [list(map(escape, row)) for row in (self.headings, *self.rows)]
+        for row, column in self.bold:
+            grid[row][column] = marked.format(grid[row][column])
+        return grid
 
 
 def one_line(text: str) -> str:
@@ -83,14 +94,15 @@ def text_grid(grid: list[list[str]]) -> list[str]:
 
 
 def _text(sheet: Sheet) -> str:
-    lines = text_grid(sheet.grid(one_line))
-    return "\n".join([one_line(sheet.title), "", *lines, "", *map(one_line, sheet.notes)])
+    lines = text_grid(sheet.grid(one_line, "[{}]"))
+    return "\n".join([one_line(sheet.title), *filter(None, [one_line(sheet.caption)]), "", *lines, "", *map(one_line, sheet.notes)])
 
 
 def _markdown(sheet: Sheet, escaped: list[list[str]] | None = None) -> str:
-    head, *body = (f"| {' | '.join(row)} |" for row in escaped or sheet.grid(escape_markdown))
+    head, *body = (f"| {' | '.join(row)} |" for row in escaped or sheet.grid(escape_markdown, "**{}**"))
     rule, notes = "|---" * len(sheet.headings) + "|", " ".join(map(escape_markdown, sheet.notes))
-    return "\n".join([f"### {escape_markdown(sheet.title)}", "", head, rule, *body, "", notes])
+    caption = [escape_markdown(sheet.caption), ""] if sheet.caption else []
+    return "\n".join([f"### {escape_markdown(sheet.title)}", "", *caption, head, rule, *body, "", notes])
 
 
 def markdown_table(table: Table, link: Callable[[Cell], str | None] = lambda cell: None) -> str:
@@ -105,7 +117,8 @@ def markdown_table(table: Table, link: Callable[[Cell], str | None] = lambda cel
 
 
 def _latex(sheet: Sheet) -> str:
-    return latex_table(one_line(sheet.title), sheet.grid(one_line), list(map(one_line, sheet.notes)))
+    notes = list(map(one_line, sheet.notes))
+    return latex_table(one_line(sheet.title), sheet.grid(one_line), notes, one_line(sheet.caption), sheet.bold)
 
 
 def render_sheets(sheets: Iterable[Sheet], format: str) -> str:
@@ -122,7 +135,7 @@ def experiment_of(key: RowKey) -> str:
 def cell_facts(cell: Cell) -> dict[str, Any]:
     """Return the cell as a line of the CSV, JSON and DataFrame outputs. Its keys are public."""
     key = cell.row.key
-    paper = (published_figure(key, cell.rule) if cell.target is None else None) or (None, None)
+    paper = (paper_figure(cell) if cell.target is None else None) or (None, None)
     return {
         "dataset": key.dataset,
         "algorithm": key.algorithm,
@@ -142,6 +155,18 @@ def cell_facts(cell: Cell) -> dict[str, Any]:
         "row": cell.row.label,
         "experiment": experiment_of(key),
         "search": key.search,
+    } | protocol_facts(key, cell.measure)
+
+
+def protocol_facts(key: RowKey, measure: Measure) -> dict[str, Any]:
+    """Return the last columns of a line of `table` or `compare`: its metrics and its domains' roles."""
+    roles = key.roles
+    return {
+        "metric": measure.metric,
+        "select_by": measure.select_by,
+        "sources": "+".join(roles.sources(key.domains)) if roles.together else "",
+        "validation_domain": roles.validation,
+        "holdout_fraction": dict(key.settings).get("holdout_fraction", roles.holdout_fraction),
     }
 
 
@@ -173,7 +198,7 @@ def json_text(document: dict[str, Any]) -> str:
 
 
 def _seed_facts(cell: Cell, seed: int) -> dict[str, Any]:
-    facts: dict[str, Any] = {"seed": seed, "accuracy": cell.values[seed]}
+    facts: dict[str, Any] = {"seed": seed, cell.measure.metric: cell.values[seed]}
     if choice := cell.choices.get(seed):
         facts |= {
             "trial": choice.record.spec.id,
@@ -183,35 +208,34 @@ def _seed_facts(cell: Cell, seed: int) -> dict[str, Any]:
     return facts
 
 
-def _json(cells: Sequence[Cell]) -> str:
+def _lines(cells: Sequence[Cell], bold: bool) -> list[dict[str, Any]]:
+    best = best_cells(cells) if bold else set()
+    return [cell_facts(cell) | ({"best": id(cell) in best} if bold else {}) for cell in cells]
+
+
+def _json(cells: Sequence[Cell], bold: bool) -> str:
+    measure = cells[0].measure if cells else PLAIN
     document = {
-        "mean": "target in-split accuracy in percent, over n seeds",
+        "mean": f"target in-split {measure.reported.title} in percent, over n seeds",
         "stderr": "population standard deviation over seeds / sqrt(n)",
-        "selection": {cell.rule: RULES[cell.rule].meaning for cell in cells},
+        "selection": {cell.rule: RULES[cell.rule].meaning_by(measure) for cell in cells},
         "cells": [
-            cell_facts(cell) | {"seeds": [_seed_facts(cell, seed) for seed in cell.values]} for cell in cells
+            line | {"seeds": [_seed_facts(cell, seed) for seed in cell.values]}
+            for cell, line in zip(cells, _lines(cells, bold), strict=True)
         ],
     }
     return json_text(document)
 
 
-def _each_table(format: str) -> Callable[[Sequence[Cell]], str]:
-    return lambda cells: render_tables(build_tables(cells), format)
+# Each format's file ending.
+FORMATS = {"text": "txt", "markdown": "md", "latex": "tex", "csv": "csv", "json": "json"}
 
 
-# Each format's file ending, and the function that renders cells in it.
-FORMATS: dict[str, tuple[str, Callable[[Sequence[Cell]], str]]] = {
-    "text": ("txt", _each_table("text")),
-    "markdown": ("md", _each_table("markdown")),
-    "latex": ("tex", _each_table("latex")),
-    "csv": ("csv", lambda cells: csv_text(list(map(cell_facts, cells)))),
-    "json": ("json", _json),
-}
-
-
-def render(cells: Sequence[Cell], format: str = "text") -> str:
-    """Return the cells' tables in one of `FORMATS`."""
-    return FORMATS[format][1](cells)
+def render(cells: Sequence[Cell], format: str = "text", *, bold: bool = False) -> str:
+    """Return the cells' tables in one of `FORMATS`. With `bold`, the best of each column is marked."""
+    if format == "csv":
+        return csv_text(_lines(cells, bold))
+    return _json(cells, bold) if format == "json" else render_tables(build_tables(cells, bold=bold), format)
 
 
 def _finite(value: float | None) -> float | None:

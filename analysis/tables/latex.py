@@ -3,7 +3,7 @@
 import re
 import textwrap
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 
 from pylatexenc.latexencode import UnicodeToLatexEncoder
@@ -38,7 +38,7 @@ _CODE_POINTS = [
 _FIT = r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
 # Widths are in characters, and the height is in lines. A larger table continues in further floats.
 _CELL_WIDTH, _TABLE_WIDTH, _TABLE_HEIGHT = 50, 150, 28
-_LONGEST_NAME, _LONGEST_NOTES = 300, 1500
+_LONGEST_NAME, _LONGEST_CAPTION, _LONGEST_NOTES = 300, 600, 1500
 
 
 @cache
@@ -74,8 +74,8 @@ def _lines(text: str) -> list[str]:
     return textwrap.wrap(text, max(8, width), break_on_hyphens=False) or [""]
 
 
-def _cell(lines: list[str]) -> str:
-    body = r"\\".join(map(_escape, lines))
+def _cell(lines: list[str], bold: bool) -> str:
+    body = r"\\".join(rf"\textbf{{\boldmath {line}}}" if bold else line for line in map(_escape, lines))
     return body if len(lines) == 1 else rf"\begin{{tabular}}[t]{{@{{}}l@{{}}}}{body}\end{{tabular}}"
 
 
@@ -99,18 +99,21 @@ def _even_groups(sizes: Sequence[int], room: int) -> list[list[int]]:
     return next(groups for less in range(room + 1) if len(groups := _packed(sizes, less)) == fewest)
 
 
-def latex_table(title: str, grid: list[list[str]], notes: Sequence[str]) -> str:
+def latex_table(title: str, grid: list[list[str]], notes: Sequence[str], caption: str = "", bold: Collection[tuple[int, int]] = ()) -> str:
     """Return the grid as one float, or as several if it is too large for a page.
 
-    `grid` must start with its headings, and no text may hold a control character.
+    `grid` must start with its headings, and no text may hold a control character. `caption` follows the
+    title, and `bold` has the (row, column) of each entry to mark.
     """
+    if len(caption) > _LONGEST_CAPTION:
+        caption, notes = "", [caption, *notes]
     cells = [list(map(_lines, row)) for row in grid]
     widths = [
         2 + max(_printed_width(line) for cell in column for line in cell)
         for column in zip(*cells, strict=True)
     ]
     parts = [
-        [[_cell(cells[row][column]) for column in columns] for row in rows]
+        [[_cell(cells[row][column], (row, column) in bold) for column in columns] for row in rows]
         for rows in _even_groups([max(map(len, row)) for row in cells], _TABLE_HEIGHT)
         for columns in _even_groups(widths, _TABLE_WIDTH)
     ]
@@ -118,8 +121,8 @@ def latex_table(title: str, grid: list[list[str]], notes: Sequence[str]) -> str:
     notes_fit = sum(map(len, notes)) <= _LONGEST_NOTES
     lines = []
     for number, part in enumerate(parts, 1):
-        caption = _cut(title) + (f" (part {number} of {len(parts)})" if len(parts) > 1 else "")
-        lines += _float(caption, part, notes if notes_fit and number == len(parts) else [])
+        heading = _cut(title) + (f" (part {number} of {len(parts)})" if len(parts) > 1 else "")
+        lines += _float(f"{heading}. {caption}", part, notes if notes_fit and number == len(parts) else [])
     if not notes_fit:
         lines += ["", *(rf"{{\footnotesize\noindent {_paragraph(note)}\par}}" for note in notes)]
     opening = [r"% Needs \usepackage{booktabs}. With graphicx too, a wide table shrinks to fit."]
@@ -138,7 +141,7 @@ def _float(caption: str, grid: list[list[str]], notes: Sequence[str]) -> list[st
     return [
         r"\begin{table}[htbp]",
         r"\centering\small",
-        rf"\caption{{{_paragraph(caption)}.}}",
+        rf"\caption{{{_paragraph(caption)}}}",
         rf"\sbox0{{\begin{{tabular}}{{l{'c' * (len(widths) - 1)}}}",
         r"\toprule",
         head,

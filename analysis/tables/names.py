@@ -13,6 +13,7 @@ _HEADINGS = {
     "Baseline",
     "n",
     "95% interval",
+    "With examples",
     "p",
     "Holm p",
     "Verdict",

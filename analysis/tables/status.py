@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from optdom_core.schema.specs import RunSpec
 
-from ..results.load import RowTrials, Trial
+from ..results.rows import RowTrials, Trial
 from .formats import one_line, text_grid
 
 _STATES = ("done", "running", "failed", "diverged", "missing")

@@ -22,7 +22,8 @@ from optdom_core.storage.store import Store
 
 from ..findings.by_experiment import finding_tables
 from ..report import write_report
-from ..results.load import RowKey, RowTrials, group_rows, load_trials
+from ..results.load import group_rows, load_trials
+from ..results.rows import RowKey, RowTrials
 from ..selection.cells import Cell, compute_cells, default_rules
 from ..tables.formats import FORMATS, render, render_tables
 from ..tables.layout import group_by

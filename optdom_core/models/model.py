@@ -88,8 +88,9 @@ def build_bottleneck(kind: str | None, task: Task) -> Bottleneck:
 
 
 def trained_domains(spec: RunSpec) -> tuple[str, ...]:
-    """Return the domains that the encoder trains on: the source domains, or all if it sees the target."""
-    return spec.domains if row_named(spec.algorithm).sees_target else spec.sources
+    """Return the domains that the encoder trains on: the sources, and the targets if it sees them."""
+    seen = (*spec.sources, *(spec.held_out if row_named(spec.algorithm).sees_target else ()))
+    return tuple(name for name in spec.domains if name in seen)
 
 
 def build_algorithm(

@@ -1,11 +1,12 @@
 """The linear classifiers that score a representation. Each reads only the rows that it is handed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor, nn
 
+from .confidence import fit_temperature, predictions_of
 from .svm import C_VALUES, fit_svm_path
 
 _ROWS_AT_ONCE = 16384
@@ -36,11 +37,21 @@ class LinearProbe:
     chosen: dict[str, float] = field(default_factory=dict)
     # True if the scores are small differences of large terms, and so must be summed in float64.
     precise: bool = False
+    # The scores over this are the logits of the classes' probabilities.
+    temperature: float = 1.0
 
     def predict(self, z: Tensor) -> Tensor:
         """Return the [n] classes with the highest scores for an [n, width] `z`."""
-        dtype = torch.float64 if self.precise else z.dtype
-        return torch.cat([self._scores(part.to(dtype)).argmax(1) for part in z.split(_ROWS_AT_ONCE)])
+        return torch.cat([scores.argmax(1) for scores in self._scores_in_parts(z)])
+
+    def predictions(self, z: Tensor) -> Tensor:
+        """Return those classes with their log-odds, as `predictions_of` gives them."""
+        return torch.cat([predictions_of(scores, self.temperature) for scores in self._scores_in_parts(z)])
+
+    def calibrated(self, data: ProbeData) -> "LinearProbe":
+        """Return this probe with the temperature that suits the validation rows. It predicts the same."""
+        scores = torch.cat(list(self._scores_in_parts(data.z[data.validation])))
+        return replace(self, temperature=fit_temperature(scores, data.labels[data.validation]))
 
     def checked_on(self, z: Tensor) -> "LinearProbe":
         """Return this probe, marked as `precise` if rounding blurs its scores for these rows."""
@@ -48,6 +59,10 @@ class LinearProbe:
         rough, exact = self._scores(sample)[:, seen], self._scores(sample.double())[:, seen]
         error, spread = (rough - exact).abs().median(), (exact - exact.median(0).values).abs().median()
         return replace(self, precise=bool(error > _TOLERATED_ROUNDING * spread))
+
+    def _scores_in_parts(self, z: Tensor) -> Iterator[Tensor]:
+        dtype = torch.float64 if self.precise else z.dtype
+        return (self._scores(part.to(dtype)) for part in z.split(_ROWS_AT_ONCE))
 
     def _scores(self, z: Tensor) -> Tensor:
         return torch.addmm(self.bias.to(z.dtype), z, self.weight.to(z.dtype).T)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from ..schema.seeding import out_split_size
-from ..schema.specs import RunSpec, Value
+from ..schema.seeding import OUT_FRACTION, out_split_size
+from ..schema.specs import DataInfo, RunSpec, Value
 from .rows import row_named
 from .spaces import Choice, Space
 
@@ -68,14 +68,19 @@ class Schedule:
     checkpoint_epochs: int
 
     @classmethod
-    def of(cls, hparams: dict[str, Value], domain_sizes: Sequence[int]) -> Self:
+    def of(cls, hparams: dict[str, Value], domain_sizes: Sequence[int], fraction: float = OUT_FRACTION) -> Self:
         """Return a trial's schedule. As in DomainBed, an epoch is the smallest in-split of any domain."""
-        smallest = min(size - out_split_size(size) for size in domain_sizes)
+        smallest = min(size - out_split_size(size, fraction) for size in domain_sizes)
         return cls(
             epoch_steps=max(1, smallest // int(hparams["batch_size"])),
             epochs=int(hparams["epochs"]),
             checkpoint_epochs=int(hparams["checkpoint_epochs"]),
         )
+
+    @classmethod
+    def of_trial(cls, spec: RunSpec, info: DataInfo) -> Self:
+        """Return the schedule of this trial on this data."""
+        return cls.of(spec.hparams, info.sizes, spec.roles.holdout_fraction)
 
     @property
     def steps(self) -> int:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 SPLITS = {"train", "crossval", "val", "valid", "validation", "test", "full"}
 _SPLIT_WORDS = SPLITS | {"training", "testing", "dev", "eval", "trainval", "trainset", "testset", "valset"}
@@ -39,6 +39,22 @@ def names_meant(spelling: str, names: Iterable[str]) -> list[str]:
         if meant := [name for name in names if key(name) == key(spelling)]:
             return meant
     return []
+
+
+def domains_meant(spelling: str, domains: Sequence[str]) -> tuple[str, ...]:
+    """Return the domains that a name, or several joined by "+", stands for, in order, if that is clear.
+
+    A domain's own name may hold a "+", so the fewest names that make up the spelling are taken.
+    """
+    if meant := names_meant(spelling, domains):
+        return tuple(meant) if len(meant) == 1 else ()
+    readings = set()
+    for plus in re.finditer(r"\+", spelling):
+        first = names_meant(spelling[: plus.start()], domains)
+        if len(first) == 1 and (rest := domains_meant(spelling[plus.end() :], domains)):
+            readings.add(tuple(name for name in domains if name in (*first, *rest)))
+    shortest = [each for each in readings if len(each) == min(map(len, readings))]
+    return shortest[0] if len(shortest) == 1 else ()
 
 
 def match_names(spellings: Iterable[str], side_by_side: Iterable[Iterable[str]]) -> dict[str, list[str]]:

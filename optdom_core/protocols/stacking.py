@@ -18,4 +18,5 @@ def stack_shape(spec: RunSpec) -> tuple[Value, ...]:
     if not row_named(spec.algorithm).stacks:
         return (spec.id,)
     shared = sorted((name, value) for name, value in spec.hparams.items() if name not in PER_TRIAL)
-    return spec.data, spec.algorithm, len(spec.held_out), repr(shared)
+    domains = len(spec.sources), len(spec.held_out), spec.roles.holdout_fraction
+    return spec.data, spec.algorithm, *domains, repr(shared)

@@ -2,14 +2,16 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
 
 from .columns import MOST_CATEGORIES, Column
-from .records import Checkpoint
-from .seeding import split_domain
-from .specs import DataInfo
+from .predictions import Predicted
+from .records import VALIDATION_ACCURACY, Checkpoint
+from .seeding import OUT_FRACTION, split_domain
+from .specs import DataInfo, RunSpec
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,14 +21,9 @@ class Splits:
     inside: dict[str, np.ndarray]
     outside: dict[str, np.ndarray]
 
-    def score(self, correct: np.ndarray, step: int, metrics: dict[str, float] | None = None) -> Checkpoint:
-        """Return the accuracies on every split, given whether each example's prediction is right."""
-        return Checkpoint(
-            step=step,
-            in_accuracy=[float(correct[rows].mean()) for rows in self.inside.values()],
-            out_accuracy=[float(correct[rows].mean()) for rows in self.outside.values()],
-            metrics=metrics or {},
-        )
+    def whole(self, domain: str) -> np.ndarray:
+        """Return the rows of both of a domain's splits."""
+        return np.concatenate([self.inside[domain], self.outside[domain]])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -45,13 +42,37 @@ class Domains:
             for name, size, end in zip(self.info.domains, self.info.sizes, ends, strict=True)
         }
 
-    def split(self, seed: int) -> Splits:
+    @cached_property
+    def domain_numbers(self) -> np.ndarray:
+        """Each example's domain, as its place in `info.domains`."""
+        return np.repeat(np.arange(len(self.info.sizes)), self.info.sizes)
+
+    def split(self, seed: int, fraction: float = OUT_FRACTION) -> Splits:
         """Return DomainBed's split of each domain for this seed, as row numbers into the whole dataset."""
         splits = Splits(inside={}, outside={})
         for number, (name, rows) in enumerate(self.rows.items()):
-            inside, outside = split_domain(rows.stop - rows.start, domain=number, seed=seed)
+            inside, outside = split_domain(rows.stop - rows.start, domain=number, seed=seed, fraction=fraction)
             splits.inside[name], splits.outside[name] = inside + rows.start, outside + rows.start
         return splits
+
+    def splits_of(self, spec: RunSpec) -> Splits:
+        """Return the splits that this trial uses."""
+        return self.split(spec.seed, spec.roles.holdout_fraction)
+
+    def score(
+        self, spec: RunSpec, predicted: Predicted, step: int, metrics: dict[str, float] | None = None
+    ) -> Checkpoint:
+        """Return the checkpoint of a trial that made these predictions, with its accuracy on every split."""
+        correct, splits, metrics = predicted.classes == self.labels, self.splits_of(spec), metrics or {}
+        if validation := spec.roles.validation:
+            metrics = metrics | {VALIDATION_ACCURACY: float(correct[self.rows[validation]].mean())}
+        return Checkpoint(
+            step=step,
+            in_accuracy=[float(correct[rows].mean()) for rows in splits.inside.values()],
+            out_accuracy=[float(correct[rows].mean()) for rows in splits.outside.values()],
+            metrics=metrics,
+            predicted=predicted,
+        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -17,15 +17,15 @@ def seed_hash(*parts: int | str) -> int:
     return int(hashlib.md5(str(parts).encode(), usedforsecurity=False).hexdigest(), 16) % 2**31
 
 
-def out_split_size(examples: int) -> int:
-    """Return how many of a domain's examples are in its out-split: a fifth, rounded down."""
-    return int(examples * OUT_FRACTION)
+def out_split_size(examples: int, fraction: float = OUT_FRACTION) -> int:
+    """Return how many of a domain's examples are in its out-split: that fraction of them, rounded down."""
+    return int(examples * fraction)
 
 
-def split_domain(examples: int, *, domain: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def split_domain(examples: int, *, domain: int, seed: int, fraction: float = OUT_FRACTION) -> tuple[np.ndarray, np.ndarray]:
     """Return the row numbers of a domain's in-split and of its out-split, as DomainBed draws them."""
     order = np.random.RandomState(seed_hash(seed, domain)).permutation(examples)
-    held = out_split_size(examples)
+    held = out_split_size(examples, fraction)
     return order[held:], order[:held]
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
+from .roles import USUAL_ROLES, DomainRoles
 from .seeding import digest, seed_hash
 
 # Increase this when a change to training or probing alters results, so that old and new are never pooled.
@@ -11,7 +12,7 @@ PROTOCOL = 1
 
 Value = bool | int | float | str
 # A spec's JSON, and so its id, leaves out each of these fields while it has the value given here.
-_USUAL = {"experiment": "frozen", "search": "random", "code": "", "prune_below": ()}
+_USUAL = {"experiment": "frozen", "search": "random", "code": "", "prune_below": (), "roles": vars(USUAL_ROLES)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +32,16 @@ class DataInfo:
     skipped: int = 0
     # The digest of the user's own file, if the backbone came from one.
     code: str = ""
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the description as plain data. Prompts are stored apart, so it leaves theirs out."""
+        return vars(self) | {"classes_present": list(map(sorted, self.classes_present)), "prompts": None}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        """Return the description that `to_json` turned into this data."""
+        parsed: dict[str, Any] = {name: tuple(stored[name]) for name in ("domains", "sizes", "classes")}
+        return cls(**stored | parsed | {"classes_present": tuple(map(frozenset, stored["classes_present"]))})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +72,7 @@ class RunSpec:
     code: str = ""
     # With pruning: the source accuracy that each checkpoint, or one before it, must have reached.
     prune_below: tuple[float, ...] = ()
+    roles: DomainRoles = USUAL_ROLES
 
     @cached_property
     def id(self) -> str:
@@ -73,8 +85,8 @@ class RunSpec:
 
     @property
     def sources(self) -> tuple[str, ...]:
-        """The source domains, which are all that are not held out."""
-        return tuple(domain for domain in self.domains if domain not in self.held_out)
+        """The source domains, which are all but the held-out ones and any validation domain."""
+        return tuple(name for name in self.domains if name not in (*self.held_out, self.roles.validation))
 
     @property
     def name(self) -> str:
@@ -111,7 +123,7 @@ class RunSpec:
 
     def to_json(self) -> dict[str, Any]:
         """Return the spec as plain data, without the optional fields that have their usual values."""
-        stored = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        stored = {name: getattr(self, name) for name in self.__dataclass_fields__} | {"roles": vars(self.roles)}
         return {name: value for name, value in stored.items() if value != _USUAL.get(name)}
 
     @classmethod
@@ -120,4 +132,5 @@ class RunSpec:
         tuples: dict[str, Any] = {
             name: tuple(stored.get(name, ())) for name in ("domains", "held_out", "prune_below")
         }
-        return cls(**stored | tuples)
+        roles = DomainRoles.from_json(stored["roles"]) if "roles" in stored else USUAL_ROLES
+        return cls(**stored | tuples | {"roles": roles})

@@ -4,11 +4,10 @@ import json
 
 import numpy as np
 
-from ..errors import DamagedFileError
 from ..schema.columns import Column
 from ..schema.domains import DomainSet
 from ..schema.specs import DataInfo
-from .npz import FORMAT, TABLE_FORMAT, pack_arrays, unpack_arrays
+from .npz import FORMAT, TABLE_FORMAT, pack_arrays
 from .store import Store
 
 
@@ -16,10 +15,7 @@ def save_features(store: Store, data: DomainSet) -> None:
     """Write the dataset without its prompts. Features are stored as float16 if that loses nothing."""
     with np.errstate(over="ignore"):
         halved = data.features.astype(np.float16)
-    info = vars(data.info) | {
-        "classes_present": list(map(sorted, data.info.classes_present)),
-        "prompts": None,
-    }
+    info = data.info.to_json()
     if data.columns:
         info["columns"] = list(map(vars, data.columns))
     if data.extracted_in != "float32":
@@ -39,13 +35,11 @@ def load_features(store: Store, fingerprint: str) -> DomainSet | None:
     if arrays is None:
         return None
     info = json.loads(arrays["info"].item())
-    info |= {name: tuple(info[name]) for name in ("domains", "sizes", "classes")}
-    info["classes_present"] = tuple(map(frozenset, info["classes_present"]))
     columns = tuple(map(Column.from_json, info.pop("columns", ())))
     features = arrays["features"].astype(np.float64 if columns else np.float32, copy=False)
     precision = info.pop("extracted_in", "float32")
     return DomainSet(
-        info=DataInfo(**info),
+        info=DataInfo.from_json(info),
         features=features,
         labels=arrays["labels"],
         columns=columns,
@@ -65,10 +59,4 @@ def load_prompts(store: Store, fingerprint: str) -> np.ndarray | None:
 
 
 def _load(store: Store, fingerprint: str, names: tuple[str, ...]) -> dict[str, np.ndarray] | None:
-    name = f"features/{fingerprint}.npz"
-    content, where = store.folder.read(name), f"{store.location}/{name}"
-    try:
-        return None if content is None else unpack_arrays(content, names, where, TABLE_FORMAT)
-    except DamagedFileError as error:
-        store.report_damage(name, str(error))
-        return None
+    return store.read_arrays(f"features/{fingerprint}.npz", names, newest=TABLE_FORMAT)

@@ -15,10 +15,10 @@ TABLE_FORMAT = 2
 UNREADABLE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
-def pack_arrays(arrays: dict[str, np.ndarray], version: int = FORMAT) -> bytes:
+def pack_arrays(arrays: dict[str, np.ndarray], version: int = FORMAT, *, compress: bool = False) -> bytes:
     """Return the arrays as the bytes of an .npz file, with the version added as the array `format`."""
     buffer = io.BytesIO()
-    np.savez(buffer, format=version, **arrays)
+    (np.savez_compressed if compress else np.savez)(buffer, format=version, **arrays)
     return buffer.getvalue()
 
 

@@ -8,14 +8,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..errors import DamagedFileError, check_format
 from ..messages import log
+from ..schema.predictions import Predicted
 from ..schema.records import Record
+from ..schema.roles import USUAL_ROLES
 from ..schema.seeding import bytes_digest, canonical_json, digest
 from ..schema.specs import RunSpec
 from .folders import LocalFolder, open_folder
+from .npz import unpack_arrays
+from .predictions import ARRAYS, pack_predictions, predictions_name, unpack_predictions
 
 FORMAT = 1
+# Only a plan or a record with unusual roles has this format, so that an older optdom refuses those alone.
+ROLES_FORMAT = 2
+_SWEEP_AGAIN = "run the sweep again to replace it"
 _PLAN = "plan.json"
 _CHECKSUM = b',"checksum":'
 _READ_AT_ONCE = 256
@@ -63,7 +72,7 @@ class Store:
         merged = {spec.id: spec for spec in (*plan.specs.values(), *specs) if spec.id not in drop}
         if merged.keys() != plan.specs.keys():
             trials = [spec.to_json() for spec in merged.values()]
-            self.write_json(_PLAN, {"sweep_id": plan.sweep_id, "trials": trials})
+            self.write_json(_PLAN, {"sweep_id": plan.sweep_id, "trials": trials}, _format_of(merged.values()))
         return Plan(plan.sweep_id, merged)
 
     def read_inputs(self, fingerprint: str) -> dict[str, Any] | None:
@@ -92,17 +101,41 @@ class Store:
         """Store a trial's result or failure.
 
         A failure never replaces a result. A result removes the trial's failure, and an earlier result that
-        differs from it is kept in replaced/.
+        differs from it is kept in replaced/. Predictions are written first, so a kill never leaves a record
+        without them.
         """
-        name = f"{record.spec.id}.json"
+        name, version = f"{record.spec.id}.json", _format_of([record.spec])
         if record.status == "failed":
-            self.write_json(f"failures/{name}", record.to_json())
+            self.write_json(f"failures/{name}", record.to_json(), version)
             return
+        if kept := {point.step: point.predicted for point in record.checkpoints if point.predicted}:
+            self.folder.write(predictions_name(record), pack_predictions(kept))
         old = self._read_record(f"records/{name}")
         if old and old.outcome != record.outcome:
-            self.write_json(f"replaced/{old.spec.id}-{old.outcome}.json", old.to_json())
-        self.write_json(f"records/{name}", record.to_json())
+            self.set_aside(old)
+        self.write_json(f"records/{name}", record.to_json(), version)
         self.folder.remove(f"failures/{name}")
+
+    def set_aside(self, record: Record) -> None:
+        """Keep a result that another has taken the place of, in replaced/."""
+        name = f"replaced/{record.spec.id}-{record.outcome}.json"
+        self.write_json(name, record.to_json(), _format_of([record.spec]))
+
+    def read_predictions(self, record: Record) -> dict[int, Predicted]:
+        """Return the predictions that the record's trial kept, by step. A damaged file gives none."""
+        arrays = self.read_arrays(predictions_name(record), ARRAYS, remedy="`optdom cell` replaces it")
+        return unpack_predictions(arrays) if arrays else {}
+
+    def read_arrays(
+        self, name: str, arrays: tuple[str, ...], *, newest: int = 1, remedy: str = _SWEEP_AGAIN
+    ) -> dict[str, np.ndarray] | None:
+        """Return these arrays of an .npz file of any format up to `newest`, or None if absent or damaged."""
+        content, where = self.folder.read(name), f"{self.location}/{name}"
+        try:
+            return None if content is None else unpack_arrays(content, arrays, where, newest)
+        except DamagedFileError as error:
+            self.report_damage(name, str(error), remedy)
+            return None
 
     def read_json(self, name: str, *, checksum_optional: bool = False) -> dict[str, Any] | None:
         """Return what `write_json` wrote, or None if the file is absent or damaged.
@@ -117,12 +150,12 @@ class Store:
             self.report_damage(name, str(error))
             return None
 
-    def write_json(self, name: str, body: dict[str, Any]) -> None:
+    def write_json(self, name: str, body: dict[str, Any], version: int = FORMAT) -> None:
         """Write `body` as one JSON object, to which the keys `format` and `checksum` are added."""
-        content = canonical_json({"format": FORMAT, **body})
+        content = canonical_json({"format": version, **body})
         self.folder.write(name, content[:-1] + _CHECKSUM + f'"{bytes_digest(content)}"}}\n'.encode())
 
-    def report_damage(self, name: str, cause: str) -> None:
+    def report_damage(self, name: str, cause: str, remedy: str = _SWEEP_AGAIN) -> None:
         """Move the damaged file to damaged/ if this store repairs, and otherwise warn of it once."""
         if self._repair:
             kept = f"damaged/{uuid.uuid4().hex[:8]}-{name.rpartition('/')[2]}"
@@ -130,9 +163,7 @@ class Store:
             log.warning("%s/%s is damaged (%s); it is set aside as %s", self.location, name, cause, kept)
         elif not self._quiet and name not in self._reported:
             self._reported.add(name)
-            log.warning(
-                "%s/%s is damaged (%s); run the sweep again to replace it", self.location, name, cause
-            )
+            log.warning("%s/%s is damaged (%s); %s", self.location, name, cause, remedy)
 
     def _read_record(self, name: str) -> Record | None:
         body = self.read_json(name)
@@ -143,6 +174,10 @@ class Store:
             self.report_damage(name, f"it holds trial {record.spec.id}")
             return None
         return record
+
+
+def _format_of(specs: Iterable[RunSpec]) -> int:
+    return FORMAT if all(spec.roles == USUAL_ROLES for spec in specs) else ROLES_FORMAT
 
 
 def _unseal(content: bytes, where: str, checksum_optional: bool) -> dict[str, Any]:
@@ -159,5 +194,5 @@ def _unseal(content: bytes, where: str, checksum_optional: bool) -> dict[str, An
     matches = checksum == bytes_digest(content.rpartition(_CHECKSUM)[0] + b"}") or checksum == digest(body)
     if not (matches or (checksum_optional and checksum is None and body.get("format") == 1)):
         raise DamagedFileError("its checksum does not match")
-    check_format(where, body.pop("format", None), FORMAT)
+    check_format(where, body.pop("format", None), ROLES_FORMAT)
     return body

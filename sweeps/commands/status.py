@@ -3,7 +3,8 @@
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 
-from optdom.analysis.results.load import Trial, group_rows, is_logs, load_rows, load_trials
+from optdom.analysis.results.load import group_rows, is_logs, load_rows, load_trials
+from optdom.analysis.results.rows import Trial
 from optdom.analysis.tables.formats import one_line
 from optdom.analysis.tables.status import status_report
 from optdom_core.storage.store import Store

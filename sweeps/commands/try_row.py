@@ -11,9 +11,10 @@ from optdom.trainables.sources.source import Source
 from optdom_core.errors import UserError
 from optdom_core.interpreter import collector_paused
 from optdom_core.messages import log
+from optdom_core.protocols.names import names_meant
 from optdom_core.schema.specs import RunSpec
 
-from ..flags.shared import data_flags, device_flags, has_no_data, set_flag, steps_flag
+from ..flags.shared import data_flags, device_flags, has_no_data, role_flags, set_flag, steps_flag
 from ..grids.domainbed import Grid
 from ..grids.domainbed_flags import grids_from_flags
 from ..grids.own_rows import register_plugins
@@ -28,6 +29,7 @@ def add_flags(parser: ArgumentParser) -> None:
     data_flags(parser)
     trial = parser.add_argument_group("the trial")
     trial.add_argument("--target", metavar="DOMAIN", help="the held-out domain; default: the first")
+    role_flags(trial)
     trial.add_argument("--seed", type=int, default=0)
     trial.add_argument("--draw", type=int, default=0, help="default: 0, the default hyperparameters")
     set_flag(trial, "fix hyperparameters")
@@ -81,7 +83,10 @@ def _keep_one_dataset(flags: Namespace) -> None:
 
 
 def _chosen(flags: Namespace, grid: Grid, source: Source) -> RunSpec:
-    targets = (source.info.domains[0] if flags.target is None else flags.target,)
+    targets = () if flags.target is None else (flags.target,)
+    if not (targets or grid.sources):
+        validation = names_meant(grid.validation_domain or "", source.info.domains)
+        targets = (next(name for name in source.info.domains if name not in validation),)
     grid = replace(grid, targets=targets, seeds=flags.seed + 1, draws=flags.draw + 1)
     if (spec := grid.expand([source.info])[-1]).draw != flags.draw:
         raise UserError(f"--draw {flags.draw}: {spec.algorithm} has nothing to draw, so its only draw is 0")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from optdom.analysis.results.load import RowKey
+from optdom.analysis.results.rows import RowKey
 from optdom.analysis.tables.layout import group_by
 from optdom_core.errors import UserError
 from optdom_core.schema.specs import RunSpec

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from optdom.analysis.findings.by_experiment import render_rows
-from optdom.analysis.results.load import RowKey, Trial, group_rows, load_trials
+from optdom.analysis.results.load import group_rows, load_trials
+from optdom.analysis.results.rows import RowKey, Trial
 from optdom.analysis.tracking.process import TrackingProcess
 from optdom_core.errors import SweepFailed, UserError
 from optdom_core.messages import log

@@ -15,6 +15,8 @@ from optdom_core.protocols.rows import OWN_ROWS
 from optdom_core.protocols.spaces import draw_from
 from optdom_core.schema.records import Checkpoint, Record
 from optdom_core.schema.specs import PROTOCOL, RunSpec
+from optdom_core.schema.examples import Examples
+from optdom_core.storage.example_lists import read_examples, write_examples
 from optdom_core.storage.feature_copies import load_features, load_prompts
 from optdom_core.storage.local_files import cache_home
 from optdom_core.storage.store import Store
@@ -71,6 +73,9 @@ def rerun_cell(location: str, specs: Sequence[RunSpec], how: Execution, data_dir
     store = Store(location, repair=True)
     with exclusive(store) as lease:
         data = trial_data(store, specs[0], how.trials, data_dir)
+        if how.trials.space and not read_examples(store, specs[0].data):
+            images = getattr(data, "images", None)
+            write_examples(store, images.examples(data.info) if images else Examples(info=data.info, labels=data.labels))
         pairs: list[tuple[Record | None, Record]] = []
         with Reporter(store, mlflow=how.mlflow) as reporter:
 

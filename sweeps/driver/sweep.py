@@ -12,6 +12,7 @@ from optdom.trainables.sources.source import Source
 from optdom_core.errors import UserError
 from optdom_core.messages import log
 from optdom_core.schema.specs import RunSpec
+from optdom_core.storage.example_lists import write_examples
 from optdom_core.storage.feature_copies import load_features, load_prompts, save_features, save_prompts
 from optdom_core.storage.store import Store
 
@@ -118,6 +119,8 @@ class Sweep:
         plan = store.extend_plan(self._specs, drop=stale, plan=plan)
         for source in self._sources.values():
             source.save_whereabouts(store)
+            if source.examples and self._how.trials.space:
+                write_examples(store, source.examples(source.info))
             if source.origin:
                 source.origin.save(store, source.info)
         own_backbones = [source.own_backbone for source in self._sources.values() if source.own_backbone]

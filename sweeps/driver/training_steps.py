@@ -37,7 +37,8 @@ def frozen_steps(spec: RunSpec, info: DataInfo) -> Steps | None:
     if spec.search != "random" and "batch_size" not in spec.settings:
         entry = frozen_space(spec.dataset, spec.backbone, spec.algorithm)["batch_size"]
         sizes += entry.values if isinstance(entry, Choice) else []
-    counts = [Schedule.of(spec.hparams | {"batch_size": size}, info.sizes).steps for size in sizes]
+    fraction = spec.roles.holdout_fraction
+    counts = [Schedule.of(spec.hparams | {"batch_size": size}, info.sizes, fraction).steps for size in sizes]
     return Steps(min(counts), max(counts))
 
 

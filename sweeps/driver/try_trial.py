@@ -46,6 +46,8 @@ class _Printer(Watcher):
                 inside = dict(zip(spec.domains, point.in_accuracy, strict=True))
                 targets = "".join(f"  target {name} {inside[name]:.1%}" for name in spec.held_out)
                 scores = f"source validation {point.source_accuracy(spec):.1%}{targets}"
+                if spec.roles.validation:
+                    scores += f"  validation domain {point.validation_accuracy:.1%}"
             print(f"checkpoint at step {point.step}: {scores}", flush=True)
         self._checkpoints = len(checkpoints)
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from optdom.analysis.results.load import RowTrials
+from optdom.analysis.results.rows import RowTrials
 from optdom.analysis.selection.cells import compute_cell
 from optdom.analysis.selection.rules import candidates
 from optdom_core.errors import UserError

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
 
-from optdom.analysis.results.load import RowTrials, group_rows, load_trials
+from optdom.analysis.results.load import group_rows, load_trials
+from optdom.analysis.results.rows import RowTrials
 from optdom.trainables.devices import local_device
 from optdom.trainables.export.model_file import ModelFile
 from optdom.trainables.export.packed_backbone import pack_backbone

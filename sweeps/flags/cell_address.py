@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 
-from optdom.analysis.results.load import RowTrials
+from optdom.analysis.results.rows import RowTrials
 from optdom_core.errors import UserError, unknown_name
 from optdom_core.plugin_versions import reference_for
 from optdom_core.plugins import Plugin

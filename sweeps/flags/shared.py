@@ -190,6 +190,19 @@ def out_of(flags: argparse.Namespace) -> str:
     return flags.out or ("runs/demo" if has_no_data(flags) else flags.default_out)
 
 
+def role_flags(parser: argparse._ActionsContainer) -> None:
+    """Declare the flags that give the domains other roles than DomainBed's, or name a cell that has those."""
+    parser.add_argument(
+        "--sources", nargs="+", default=[], metavar="DOMAIN", help="the only domains to train on; all others are targets"
+    )
+    parser.add_argument(
+        "--validation-domain", metavar="DOMAIN", help="a domain that selects, and is neither trained on nor tested"
+    )
+    parser.add_argument(
+        "--holdout-fraction", type=float, metavar="F", help="the out-split's share of each domain; usually 0.2"
+    )
+
+
 def grid_flags(parser: argparse.ArgumentParser, algorithms: tuple[str, ...]) -> None:
     """Declare the flags of DomainBed's grid, frozen or end to end. `algorithms` are the default rows."""
     grid = parser.add_argument_group("the grid")
@@ -203,8 +216,9 @@ def grid_flags(parser: argparse.ArgumentParser, algorithms: tuple[str, ...]) -> 
     grid.add_argument("--hparams", type=int, metavar="N", help="hyperparameter draws; default: 10")
     grid.add_argument("--seeds", type=int, metavar="N", help="default: 5")
     grid.add_argument(
-        "--targets", nargs="+", default=[], metavar="DOMAIN", help="default: each domain in turn"
+        "--targets", nargs="+", default=[], metavar="DOMAIN", help="default: each domain in turn; a+b holds out both together"
     )
+    role_flags(grid)
     grid.add_argument(
         "--leave-one-out", action="store_true", help="add the runs that leave-one-out selection needs"
     )

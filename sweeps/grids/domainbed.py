@@ -2,17 +2,19 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations, product
+from itertools import product
 
-from optdom_core.errors import UserError, unknown_name
+from optdom_core.errors import UserError
 from optdom_core.messages import log
 from optdom_core.protocols.frozen import SpaceOf, frozen_space
-from optdom_core.protocols.names import is_numbered, names_meant
+from optdom_core.protocols.names import is_numbered
 from optdom_core.protocols.rows import OWN_NETWORK, OWN_ROWS, row_named
 from optdom_core.protocols.spaces import Registered, draw_from, drawn_entries
+from optdom_core.schema.seeding import OUT_FRACTION
 from optdom_core.schema.specs import DataInfo, RunSpec, Value
 
 from .checks import MOST_TRIALS, check_cad
+from .hold_outs import HoldOut, all_but, check_targets, hold_outs, roles_on, target_groups
 
 
 def has_row(space: SpaceOf, algorithm: str) -> bool:
@@ -46,9 +48,13 @@ class Grid:
     algorithms: tuple[str, ...] = ("probe", "base", "cad")
     draws: int = 10
     seeds: int = 5
-    # Empty means every domain.
+    # Empty means every domain. A name may be several domains, as in a+b.
     targets: tuple[str, ...] = ()
     leave_one_out: bool = False
+    # If any are given, all other domains are held out together.
+    sources: tuple[str, ...] = ()
+    validation_domain: str | None = None
+    holdout_fraction: float = OUT_FRACTION
     settings: dict[str, Value] = field(default_factory=dict)
     # These two go together: they are the name and the search space of the experiment's `TrialKind`.
     experiment: str = "frozen"
@@ -68,6 +74,10 @@ class Grid:
             raise UserError(
                 "--leave-one-out needs the same draws in every run, and a search gives each its own"
             )
+        if not 0 < self.holdout_fraction < 1:
+            raise UserError(f"--holdout-fraction must be between 0 and 1, such as 0.2, not {self.holdout_fraction:g}")
+        if self.sources and self.targets:
+            raise UserError("--sources makes every other domain a target, so give either it or --targets")
         for name in self.algorithms:
             if row_named(name).whole_method:
                 self._check_whole_method(name)
@@ -90,18 +100,15 @@ class Grid:
         """Return every trial of this grid on these datasets."""
         return expand_all([self], datasets)
 
-    def cells(self, datasets: Sequence[DataInfo]) -> list[tuple[DataInfo, str, tuple[str, ...]]]:
-        """Return each cell as (dataset, row, held-out domains). One that cannot run raises UserError."""
-        domains = [domain for info in datasets for domain in info.domains]
-        for target in self.targets:
-            if max(len(names_meant(target, info.domains)) for info in datasets) != 1:
-                raise unknown_name("target", target, dict.fromkeys(domains))
+    def cells(self, datasets: Sequence[DataInfo]) -> list[tuple[DataInfo, str, HoldOut]]:
+        """Return each cell as (dataset, row, what it holds out). One that cannot run raises UserError."""
+        check_targets(self.targets, datasets)
         cells = [
-            (info, algorithm, held_out)
+            (info, algorithm, hold_out)
             for info in datasets
             for algorithm in dict.fromkeys(self.algorithms)
             if self._takes(algorithm, info)
-            for held_out in self._held_out(info)
+            for hold_out in self._hold_outs(info)
         ]
         for cell in cells:
             _check_cell(*cell)
@@ -116,15 +123,12 @@ class Grid:
         is_whole = bool(row_named(algorithm).whole_method)
         return self.experiment == "frozen" or is_whole == (info.backbone == OWN_NETWORK)
 
-    def _held_out(self, info: DataInfo) -> list[tuple[str, ...]]:
-        wanted = {
-            name for target in self.targets or info.domains for name in names_meant(target, info.domains)
-        }
-        sizes = (1, 2) if self.leave_one_out else (1,)
-        groups = (group for size in sizes for group in combinations(info.domains, size))
-        return [group for group in groups if wanted & set(group)]
+    def _hold_outs(self, info: DataInfo) -> list[HoldOut]:
+        roles = roles_on(info, self.validation_domain, self.holdout_fraction)
+        groups = [all_but(self.sources, info, roles)] if self.sources else target_groups(self.targets, info, roles)
+        return hold_outs(groups, info, roles, leave_one_out=self.leave_one_out)
 
-    def trials(self, info: DataInfo, algorithm: str, held_out: tuple[str, ...]) -> Iterator[RunSpec]:
+    def trials(self, info: DataInfo, algorithm: str, hold_out: HoldOut) -> Iterator[RunSpec]:
         """Yield the trials of one cell, for every seed and draw."""
         row, space = row_named(algorithm), self.space(info.name, info.backbone, algorithm)
         search = self.search if drawn_entries(space) else "random"
@@ -141,7 +145,8 @@ class Grid:
                 data=info.fingerprint,
                 domains=info.domains,
                 algorithm=algorithm,
-                held_out=held_out,
+                held_out=hold_out.domains,
+                roles=hold_out.roles,
                 seed=seed,
                 draw=draw,
                 hparams=hparams | settings,
@@ -168,13 +173,15 @@ def expand_all(grids: Sequence[Grid], datasets: Sequence[DataInfo]) -> list[RunS
     return list({spec.id: spec for grid, cell in cells for spec in grid.trials(*cell)}.values())
 
 
-def _check_cell(info: DataInfo, algorithm: str, held_out: tuple[str, ...]) -> None:
-    row = row_named(algorithm)
+def _check_cell(info: DataInfo, algorithm: str, hold_out: HoldOut) -> None:
+    row, held_out = row_named(algorithm), hold_out.domains
     where = f"{info.name}, {algorithm}, holding out {' and '.join(held_out)}"
     present = dict(zip(info.domains, info.classes_present, strict=True))
+    present.pop(hold_out.roles.validation, None)
     sources = [classes for domain, classes in present.items() if domain not in held_out]
     if not sources:
-        raise UserError(f"{where}: no source domain is left; --leave-one-out needs three domains")
+        is_pair = len(held_out) == 2 and not hold_out.roles.together
+        raise UserError(f"{where}: no source domain is left" + "; --leave-one-out needs three domains" * is_pair)
     if row.needs_prompts and info.prompts is None:
         raise UserError(
             f"{info.name}: zero-shot needs a backbone with a text tower, or stored features with `prompts`; "

@@ -16,7 +16,8 @@ from .notes import Submission
 from .ssh import Link
 from .transfer import merge
 
-_SMALL = ("plan.json", "records/*", "failures/*", "logs/*.txt", "inputs/*", "code/*", "features/*.json")
+_SMALL: tuple[str, ...] = ("plan.json", "records/*", "failures/*", "logs/*.txt", "inputs/*", "code/*", "features/*.json")
+_SMALL += ("examples/*", "predictions/*")
 _FEATURES, _ENCODERS = "features/*.npz", "encoders/*"
 
 
@@ -46,7 +47,7 @@ class Counterpart:
         if self._store.read_plan() is None:
             # The output folder is new, or was deleted in order to start afresh.
             return self._run("rm -rf {0} && mkdir {0}")
-        patterns = [*_SMALL, _ENCODERS, *[_FEATURES] * features]
+        patterns = [*_SMALL, "dropped/*", _ENCODERS, *[_FEATURES] * features]
         with self._on_disk(patterns) as here:
             options = ["--copy-links", "--delete", "--partial-dir=.partial"]
             self._rsync([*_only(patterns), *options, f"{here}/", self._remote])

@@ -16,14 +16,14 @@ from optdom_core.storage.store import Plan, Store
 
 from ..driver.planning import stale_trials
 
-_KINDS = ("records", "failures", "features", "inputs", "code", "logs")
+_KINDS = ("records", "failures", "features", "inputs", "code", "logs", "examples", "predictions")
 _FILE = re.compile(
-    rf"^optdom-file (plan\.json|(?:{'|'.join(_KINDS)})/[0-9a-f]+\.(?:json|npz|py|txt)) (\S+)$", re.M
+    rf"^optdom-file (plan\.json|(?:{'|'.join(_KINDS)})/[0-9a-f-]+\.(?:json|npz|py|txt)) (\S+)$", re.M
 )
 _END = "optdom-end"
 # Features let the fetched folder rerun a cell, but a job's log is no place for large ones, or for the
-# output of a great many trials.
-_MOST_BYTES = {"features": 64 * 2**20, "logs": 64 * 2**20}
+# output and the predictions of a great many trials.
+_MOST_BYTES = {"features": 64 * 2**20, "logs": 64 * 2**20, "predictions": 256 * 2**20}
 
 
 def pack(store: Store) -> Iterator[str]:
@@ -66,7 +66,7 @@ def merge(sent: Store, names: Sequence[str], store: Store) -> list[str]:
             specs, drop=stale_trials(store, ours, specs), plan=ours or Plan(theirs.sweep_id, {})
         )
     trials = []
-    # In this order a trial's failure comes before its result, which removes it.
+    # In this order a trial's failure and its predictions come before its result, which removes the failure.
     for name in sorted(set(names) - {"plan.json"}):
         kind, trial = name.partition("/")[0], Path(name).stem
         if (content := sent.folder.read(name)) is None or content == store.folder.read(name):

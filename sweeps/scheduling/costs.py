@@ -28,7 +28,7 @@ def frozen_cost(spec: RunSpec, info: DataInfo, width: int) -> float:
     probing = scoring + 2 * passes * examples * width * len(info.classes)
     if not row.trains:
         return probing
-    schedule = Schedule.of(spec.hparams, info.sizes)
+    schedule = Schedule.of_trial(spec, info)
     weights = width * int(spec.hparams["mlp_width"])
     batch = int(spec.hparams["batch_size"]) * len(spec.domains if row.sees_target else spec.sources)
     training = schedule.steps * 10 * batch * weights * _STEP_FACTOR[row.bottleneck]

@@ -88,7 +88,7 @@ class _Dispatcher(tune.Callback):
             else:
                 self._queue.succeeded()
                 for record in json.loads(result["records"]):
-                    self._keep(Record.from_json(record))
+                    self._keep(Record.from_message(record))
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         if job := self._jobs.get(trial.trial_id):

@@ -1,6 +1,7 @@
 """Rows with chosen accuracies, for the statistics and the report."""
 
-from optdom.analysis.results.load import Trial, group_rows
+from optdom.analysis.results.load import group_rows
+from optdom.analysis.results.rows import Trial
 from optdom_core.schema.records import Checkpoint, Record
 from optdom_core.schema.specs import RunSpec
 from optdom_core.storage.store import Store

@@ -9,6 +9,9 @@ import numpy as np
 from optdom_core.errors import UserError
 from optdom_core.messages import log
 from optdom_core.protocols.names import slips
+from optdom_core.schema.examples import Examples, Grouping, groupings
+from optdom_core.schema.specs import DataInfo
+from optdom_core.storage.laptop_paths import as_on_laptop
 
 from ..files.browse import files_below, on_disk
 from ..files.kinds import IMAGES, ends_in
@@ -29,6 +32,20 @@ class ImageSet:
     hashes: dict[str, list[str]]
     # The unreadable files that were left out, as messages call them.
     skipped: list[Path] = field(default_factory=list)
+    # Each image's path within the dataset, and its manifest's columns. Both run through all the domains.
+    names: list[str] = field(default_factory=list)
+    columns: dict[str, Grouping] = field(default_factory=dict)
+
+    def examples(self, info: DataInfo) -> Examples:
+        """Return what an output folder keeps of these images."""
+        return Examples(
+            info=info,
+            labels=self.labelling.pooled(),
+            names=self.names,
+            files=[as_on_laptop(str(path.absolute())) for paths in self.paths.values() for path in paths],
+            hashes=[each for hashes in self.hashes.values() for each in hashes],
+            columns=self.columns,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,17 +131,33 @@ def survey_images(found: Found, cache: Path) -> Survey:
         keys = [(label, e.order, v.hash) for label, (e, _, v) in zip(labels.tolist(), rows, strict=True)]
         order = sorted(range(len(rows)), key=keys.__getitem__)
         rows[:], labelling.labels[domain] = [rows[at] for at in order], labels[order]
+    ordered = [example for rows in readable.values() for example, _, _ in rows]
     return Survey(
         images=ImageSet(
             labelling,
             {domain: [path for _, path, _ in rows] for domain, rows in readable.items()},
             {domain: [verdict.hash for _, _, verdict in rows] for domain, rows in readable.items()},
             sorted(bad),
+            _names_within(found.folder, ordered),
+            _columns(ordered),
         ),
         shown={domain: [example.shown for example, _, _ in rows] for domain, rows in readable.items()},
         unreadable=[f"{path}: {bad[path]}" for path in sorted(bad)],
         problems=[*found.problems, *listing.problems, *check_labels(found, labelling)],
     )
+
+
+def _names_within(place: Path, examples: list[Example]) -> list[str]:
+    """Return each image's path from the dataset's folder, or from that of its table. Others stay whole."""
+    inside, beside = f"{place}/", f"{place.parent}/"
+    shown = (str(example.shown) for example in examples)
+    return [as_on_laptop(path.removeprefix(inside if path.startswith(inside) else beside)) for path in shown]
+
+
+def _columns(examples: list[Example]) -> dict[str, Grouping]:
+    rows = [dict(example.cells) for example in examples]
+    headings = dict.fromkeys(heading for row in rows for heading in row)
+    return groupings((heading, [row.get(heading, "") for row in rows]) for heading in headings)
 
 
 def _side_by_side(found: Found, examples: list[Example]) -> list[set[str]]:

@@ -1,7 +1,10 @@
 """A table of features or texts as a dataset: its rows by domain, in the files' order, with their labels."""
 
+import os
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,6 +13,8 @@ from optdom_core.messages import log
 from optdom_core.schema.columns import Column
 from optdom_core.schema.domains import DomainSet, array_digest
 from optdom_core.schema.seeding import digest
+from optdom_core.schema.examples import MOST_GROUPS, Examples, Grouping, groupings
+from optdom_core.schema.specs import DataInfo
 
 from ..readers.base import Found, some
 from ..readers.classes import Labelling, check_labels, unify_domains, unify_labels
@@ -27,6 +32,9 @@ from ..tabular.reader import FeatureTableReader
 from ..tabular.roles import Roles, choose_roles, column_named
 from .identify import with_domains
 
+# In a wider table the features are pixels or counts of words, by which nobody groups.
+_MOST_FEATURES_AS_GROUPS = 200
+
 
 @dataclass(frozen=True, kw_only=True)
 class TableSet:
@@ -37,6 +45,13 @@ class TableSet:
     values: np.ndarray
     text_column: str = ""
     texts: dict[str, list[str]]
+    # Each example's row in its file, and the columns that can group the examples.
+    names: Sequence[str | int] = ()
+    groups: dict[str, Grouping] = field(default_factory=dict)
+
+    def examples(self, info: DataInfo) -> Examples:
+        """Return what an output folder keeps of these rows."""
+        return Examples(info=info, labels=self.labelling.pooled(), names=self.names, columns=self.groups)
 
     def domain_set(self, name: str, backbone: str) -> DomainSet:
         """Return a table of features as trials take it. Its fingerprint is the same in any file's form."""
@@ -71,7 +86,9 @@ def survey_table(found: Found) -> tuple[TableSet, list[str]]:
         raise UserError(f"{table.file}: has no rows below its header")
     found, rows, labelling = _by_domain(found, table, roles)
     order, problems = np.concatenate(list(rows.values())), [*found.problems, *check_labels(found, labelling)]
-    data = TableSet(labelling=labelling, values=np.empty((len(order), 0)), texts={})
+    names, groups = _row_names(table), _groups(table, roles, order)
+    data = TableSet(labelling=labelling, values=np.empty((len(order), 0)), texts={}, groups=groups)
+    data = replace(data, names=[names[row] for row in order])
     if roles.text is None:
         columns = _read_features(found, table, roles, order, labelling, problems)
         values = np.stack([values for _, values in columns], 1) if columns else data.values
@@ -86,6 +103,26 @@ def survey_table(found: Found) -> tuple[TableSet, list[str]]:
         data = replace(data, text_column=table.header[roles.text], texts=by_domain)
     _log_reading(found, table, roles, data)
     return data, problems
+
+
+def _row_names(table: Cells) -> Sequence[str | int]:
+    """Return each row's number from 0. If the table has several files, the number follows its file's name."""
+    counts = Counter(file for file, _ in table.places)
+    if len(counts) == 1:
+        return range(len(table.places))
+    files = {file: os.path.relpath(file, os.path.commonpath(list(counts))) for file in counts}
+    return [f"{files[file]}:{row}" for file, count in counts.items() for row in range(count)]
+
+
+def _groups(table: Cells, roles: Roles, order: np.ndarray) -> dict[str, Grouping]:
+    passed_over = {roles.text, *(roles.features if len(roles.features) > _MOST_FEATURES_AS_GROUPS else ())}
+    groups = {}
+    for at, heading in enumerate(table.header):
+        # A column of lists or bytes has no text, and may have been dropped for that reason.
+        with suppress(UserError):
+            if at not in passed_over and len(table.text(at).unique()) <= MOST_GROUPS:
+                groups |= groupings([(heading, table.text(at).take(order).to_pylist())])
+    return groups
 
 
 def _by_domain(found: Found, table: Cells, roles: Roles) -> tuple[Found, dict[str, np.ndarray], Labelling]:

@@ -25,6 +25,8 @@ class Head:
     tensors: dict[str, Tensor]
     # For a row with the steady probe, the name of the rescaling that is applied to each example.
     rescaling: str | None = None
+    # The scores over this are logits. It is None in a file that does not note it.
+    temperature: float | None = 1.0
 
     @property
     def width(self) -> int:

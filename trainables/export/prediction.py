@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from optdom_core.errors import UserError
 from optdom_core.messages import log
+from optdom_core.probes.confidence import predictions_of
 from optdom_core.storage.local_files import cache_home
 
 from ..backbones.backbone import Backbone
@@ -22,12 +24,23 @@ from .model_file import ModelFile
 _IMAGES_AT_ONCE = 512
 
 
-def classify(model: ModelFile, features: np.ndarray) -> Iterator[tuple[str, float]]:
-    """Return for each row of features its class's name, and how far its score is above the next one."""
-    scores = model.head.scores(torch.tensor(features))
-    # argmax gives the first of equal scores, which topk's own indices need not.
-    best, top = scores.argmax(1).tolist(), scores.topk(min(2, len(model.classes))).values
-    return zip((model.classes[label] for label in best), (top[:, 0] - top[:, -1]).tolist(), strict=True)
+class Answer(NamedTuple):
+    """A class's name, how far its score is above the next one, and its probability if the model has one."""
+
+    name: str
+    margin: float
+    confidence: float | None
+
+
+def classify(model: ModelFile, features: np.ndarray) -> Iterator[Answer]:
+    """Return the model's answer for each row of features."""
+    scores, temperature = model.head.scores(torch.tensor(features)), model.head.temperature
+    # The class comes from argmax, which gives the first of equal scores. topk's own indices need not.
+    best, log_odds = predictions_of(scores, temperature or 1.0).T
+    top = scores.topk(min(2, len(model.classes))).values
+    names = (model.classes[label] for label in best.long().tolist())
+    chances = log_odds.sigmoid().tolist() if temperature else [None] * len(best)
+    return map(Answer, names, (top[:, 0] - top[:, -1]).tolist(), chances)
 
 
 def readable_images(places: Sequence[Path], *, skip_unreadable: bool) -> list[Path]:

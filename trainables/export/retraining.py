@@ -1,6 +1,6 @@
 """Training a trial again, up to one checkpoint, for the weights that its record does not hold."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from optdom_core.algorithms.base import Algorithm
 from optdom_core.errors import UserError
+from optdom_core.probes.confidence import as_kept, predictions_of
 from optdom_core.protocols.rows import row_named
 from optdom_core.schema.domains import DomainSet
 from optdom_core.schema.records import Checkpoint
@@ -61,8 +62,9 @@ def retrain_head(spec: RunSpec, domains: DomainSet, step: int, device: str, prec
             _check_head(spec, model.encoder, Head(tensors=tensors), domains)
             tensors |= _rounding(spec, model.algorithm)
         head = _head(tensors, probe.weight, probe.bias, rescaling=row_named(spec.algorithm).steady)
-        predictions = head.scores(Resident(domains).features).argmax(1).numpy()
-    checkpoint = domains.split(spec.seed).score(predictions == domains.labels, step)
+        head = replace(head, temperature=probe.temperature)
+        predictions = predictions_of(head.scores(Resident(domains).features), probe.temperature)
+    checkpoint = domains.score(spec, as_kept(predictions), step)
     return Retrained(head=head, checkpoint=checkpoint, as_trained=record.checkpoints[0], scaling=scaling)
 
 

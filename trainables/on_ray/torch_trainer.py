@@ -104,7 +104,7 @@ def _on_each_worker(config: dict[str, Any]) -> dict[str, Any]:
             data = ray.get(config["data"])
         data, context = data.on_this_worker(), _TrainContext(precision)
         with config["watch"].over(config["attempt"], context.rank):
-            return config["worker"].run([config["spec"]], data, context)[0].to_json()
+            return config["worker"].run([config["spec"]], data, context)[0].to_message()
     except (PartnerLost, torch.distributed.DistError, ray.exceptions.RayError):
         # These come from a worker or a machine that was lost, and are no fault of the trial's.
         raise
@@ -140,7 +140,7 @@ def run_on_ray_train(
         ),
     )
     try:
-        return Record.from_json(trainer.fit().return_value)
+        return Record.from_message(trainer.fit().return_value)
     except train.WorkerGroupError as error:
         for failure in error.worker_failures.values():
             if isinstance(failure, TrialError):

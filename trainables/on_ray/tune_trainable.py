@@ -57,7 +57,7 @@ class JobTrainable(tune.Trainable):
             # If the error were raised, Tune would discard this actor, and a new one must import everything.
             result = {"error": str(error)}
         else:
-            result = {"records": json.dumps([record.to_json() for record in records])}
+            result = {"records": json.dumps([record.to_message() for record in records])}
         if self.config["sharers"] > 1:
             _free_gpu_memory()
         return {"done": True, **result}

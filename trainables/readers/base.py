@@ -29,6 +29,8 @@ class Example(NamedTuple):
     shown: Path
     # The folder or table that gave it its label. Two spellings in one such place are two names.
     named_in: Path | None = None
+    # The (heading, cell) pairs of its row, if a table lists it.
+    cells: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass

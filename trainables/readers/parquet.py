@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -55,6 +55,7 @@ class ParquetReader(TableReader):
         with _opened(part, plain, self.hints) as (table, (image, label_column, domain_column)):
             labels, domains = names_in(part, table, label_column), names_in(part, table, domain_column)
             names, folder = _file_names(table, image), None
+            columns = _plain_columns(part, table)
             if column := _bytes_column(part, table, image):
                 size = sum(table.metadata.row_group(n).total_byte_size for n in range(table.num_row_groups))
                 check_limits(part, size=size, packed=plain.stat().st_size)
@@ -77,7 +78,8 @@ class ParquetReader(TableReader):
                 shown = part / (f"row {row} ({order[1]})" if name else f"row {row}")
             else:
                 path = shown = paths[row]
-            listing.examples.append(Example(domain or "", label, order, path, shown))
+            cells = tuple((heading, values[row] or "") for heading, values in columns.items())
+            listing.examples.append(Example(domain or "", label, order, path, shown, cells=cells))
 
 
 @contextmanager
@@ -127,6 +129,16 @@ def names_in(file: Path, table: Any, column: str) -> list[str | None]:
     except TypeError:
         raise UserError(f"{file}: `{column}` must hold one name or number in each row") from None
     return [spelt[value] for value in values]
+
+
+def _plain_columns(file: Path, table: Any) -> dict[str, list[str | None]]:
+    """Return the columns that hold one name or number a row. Training needs none, so a bad one is no error."""
+    columns = {}
+    for field in table.schema_arrow:
+        if not field.type.num_fields and "binary" not in str(field.type):
+            with suppress(UserError):
+                columns[field.name] = names_in(file, table, field.name)
+    return columns
 
 
 def _bytes_column(file: Path, table: Any, image: str) -> str | None:

@@ -119,4 +119,5 @@ def _image_source(
         lambda: backbone.embed_prompts(info.classes) if prompts else None,
         width=encode_images(backbone, shards[0].paths[:1], "cpu").features.shape[1],
         needs_ray=True,
+        examples=images.examples,
     )

@@ -11,6 +11,7 @@ import numpy as np
 from optdom_core.errors import UserError
 from optdom_core.plugins import Plugin
 from optdom_core.schema.domains import DomainSet
+from optdom_core.schema.examples import Examples
 from optdom_core.schema.specs import DataInfo, Value
 from optdom_core.storage.laptop_paths import as_on_laptop, sent_copy
 from optdom_core.storage.store import Store
@@ -38,11 +39,13 @@ class Source:
     own_backbone: Plugin | None = None
     # Raises UserError if a trial with these hyperparameters could not run on this data.
     check_hparams: Callable[[dict[str, Value]], object] = lambda hparams: None
+    # Given `info`, it returns the examples for the output folder. LAION's shards have none.
+    examples: Callable[[DataInfo], Examples] | None = None
 
     @classmethod
     def holding(cls, data: DomainSet) -> "Source":
         """Return a Source for features that are in memory already."""
-        return cls(data.info, lambda device: data, lambda: data.prompts, width=data.width)
+        return cls(data.info, lambda device: data, lambda: data.prompts, width=data.width, examples=lambda info: Examples(info=info, labels=data.labels))
 
     def save_whereabouts(self, store: Store) -> None:
         """Note in the output folder where the data was found, if it is data that the folder cannot keep."""

@@ -1,5 +1,6 @@
 """Sources from a table: its columns as they are, or its texts through a frozen encoder."""
 
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,7 +35,7 @@ def table_source(found: Found, backbone: str | None, cache: Path, options: Extra
             f"--backbone {backbone} has nothing to encode: {found.folder} is a table of features. "
             "Name a column with --text-column or --path-column, or leave --backbone out."
         )
-    return Source.holding(table.domain_set(found.name, backbone or "table"))
+    return replace(Source.holding(table.domain_set(found.name, backbone or "table")), examples=table.examples)
 
 
 def _text_source(
@@ -58,4 +59,5 @@ def _text_source(
         width=encoder.encode(shards[0].texts[:1], "cpu").shape[1],
         needs_ray=True,
         origin=FeatureOrigin.of(name, None, encoder, table.text_column),
+        examples=table.examples,
     )

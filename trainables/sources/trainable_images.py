@@ -156,6 +156,7 @@ def _source(data: ImageDomains, whereabouts: dict[str, Any]) -> Source:
         lambda device: data,
         whereabouts=whereabouts,
         check_hparams=lambda hparams: width_at(int(hparams["image_size"])),
+        examples=data.images.examples,
     )
 
 

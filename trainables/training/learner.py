@@ -135,7 +135,7 @@ class ModelLearner(ResumableLearner):
         else:
             own["model"] = self.model.state_dict()
             own["optimisers"] = [optimiser.state_dict() for optimiser in self.optimisers]
-        points = [vars(point) for point in checkpoints]
+        points = [point.to_json() for point in checkpoints]
         return {"learner": own, "memory": self.memory, "steps_done": steps_done, "checkpoints": points}
 
     def resume(self, state: dict[str, Any]) -> tuple[int, list[Checkpoint]]:

@@ -11,7 +11,9 @@ import torch
 from torch import nn
 
 from optdom_core.messages import log
-from optdom_core.schema.records import Checkpoint, Record, Status, should_prune
+from optdom_core.protocols.keeping import thinned
+from optdom_core.schema.domains import Domains
+from optdom_core.schema.records import Checkpoint, Record, Status, predictions_to_json, should_prune, with_predictions
 from optdom_core.schema.specs import RunSpec
 
 from .context import Context
@@ -89,6 +91,8 @@ class Progress:
     """How far one trial has come. It is still running while its status is `done`."""
 
     spec: RunSpec
+    # The labels by which to tell whose predictions to keep. Without them, all that are given are kept.
+    data: Domains | None = None
     checkpoints: list[Checkpoint] = field(default_factory=list)
     status: Status = "done"
     error: str | None = None
@@ -98,7 +102,12 @@ class Progress:
         if point is None:
             self.status, self.error = "diverged", f"the representation overflowed by step {step}"
             return
+        if self.checkpoints and not self.checkpoints[-1].predicted:
+            # The state that the trial resumed from had none. A rule must not pick among the later ones alone.
+            point = replace(point, predicted=None)
         self.checkpoints.append(replace(point, metrics=losses | point.metrics))
+        if self.data:
+            self.checkpoints = thinned(self.checkpoints, self.spec, self.data)
         if should_prune(self.spec, self.checkpoints):
             self.status = "pruned"
 
@@ -115,18 +124,19 @@ class Progress:
 
 
 def fit(
-    specs: Sequence[RunSpec], course: Course, learner: Learner, evaluate: Evaluate, context: Context
+    specs: Sequence[RunSpec], course: Course, learner: Learner, evaluate: Evaluate, context: Context, data: Domains | None = None
 ) -> list[Record]:
     """Train the learner's trials through the course, and return their records in the order of `specs`.
 
     It starts from the context's saved state, if there is one. `evaluate` runs on every worker, with the
     models in evaluation mode and without gradients. A trial that diverges or is pruned is evaluated no more,
-    and the loop ends early when no trial is left.
+    and the loop ends early when no trial is left. `data` is for trials whose checkpoints have predictions.
     """
-    trials, start = [Progress(spec) for spec in specs], 0
+    trials, start = [Progress(spec, data) for spec in specs], 0
     if isinstance(learner, ResumableLearner) and (state := context.load()):
         try:
-            start, trials[0].checkpoints = learner.resume(state)
+            start, earlier = learner.resume(state)
+            trials[0].checkpoints = with_predictions(earlier, state.get("predictions", {}))
         except NotRestorable as held:
             log.warning(
                 "%s starts again, since its state holds %s, which cannot be saved.", specs[0].name, held
@@ -141,7 +151,8 @@ def fit(
             if all(trial.status != "done" for trial in trials):
                 break
         if step in course.saves and isinstance(learner, ResumableLearner):
-            context.save(learner.running_state(step + 1, trials[0].checkpoints))
+            kept = predictions_to_json(points := trials[0].checkpoints)
+            context.save(learner.running_state(step + 1, points) | ({"predictions": kept} if kept else {}))
     provenance = context.provenance(len(specs)) | ({"resumed_at": start} if start else {})
     return [trial.record(provenance) for trial in trials]
 

@@ -102,7 +102,7 @@ def domainbed_course(
     spec: RunSpec, data: Domains, inputs: Inputs, augmentation: Augmentation | None
 ) -> Course:
     """Return DomainBed's course: batches drawn with replacement from each trained domain's in-split."""
-    hparams, inside = spec.hparams, data.split(spec.seed).inside
+    hparams, inside = spec.hparams, data.splits_of(spec).inside
     pools, size = [inside[name] for name in trained_domains(spec)], int(hparams["batch_size"])
     return resumable_course(
         spec,

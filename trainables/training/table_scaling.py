@@ -52,7 +52,7 @@ class TableScaling:
     @classmethod
     def of_trial(cls, table: DomainSet, spec: RunSpec) -> Self:
         """Fit on the in-splits of the trial's source domains."""
-        inside = table.split(spec.seed).inside
+        inside = table.splits_of(spec).inside
         return cls.fit(table, np.concatenate([inside[name] for name in spec.sources]))
 
     def features(self, values: np.ndarray, columns: Sequence[Column]) -> np.ndarray:

@@ -34,7 +34,7 @@ class SourceValidation:
     @classmethod
     def of(cls, spec: RunSpec, data: Domains, load: LoadRows) -> Self:
         """Return this trial's validation data."""
-        outside = data.split(spec.seed).outside
+        outside = data.splits_of(spec).outside
         return cls([outside[name] for name in spec.sources], data.labels, load)
 
     def loss(self, classify: Callable[[Tensor], Tensor], device: torch.device) -> float:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from optdom_core.probes.confidence import as_kept, predictions_of
 from optdom_core.protocols.rows import row_named
 from optdom_core.schema.domains import Domains
 from optdom_core.schema.records import Checkpoint
@@ -104,28 +105,27 @@ class WholeMethodLearner(ResumableLearner):
 
     def scorer(self, data: Domains, load: LoadRows) -> Evaluate:
         """Return the loop's `Evaluate`, which scores `predict` on every split."""
-        splits = data.split(self._spec.seed)
+        splits = data.splits_of(self._spec)
 
         def evaluate(step: int, trials: object) -> list[Checkpoint | None]:
             self._reseed("evaluation", step)
-            correct = np.zeros(len(data.labels), dtype=bool)
+            predictions = torch.zeros(len(data.labels), 2)
 
             def score(domain: str) -> bool:
                 # A split's rows are in random order. That matters where a prediction depends on its batch.
                 parts = [*in_batches(splits.inside[domain]), *in_batches(splits.outside[domain])]
                 scores = torch.cat([self.classify(inputs) for inputs in load(parts)])
                 # As in DomainBed, a lone score is the logit of class 1.
-                predicted = scores.argmax(1) if scores.shape[1] > 1 else scores[:, 0] > 0
-                rows = np.concatenate(parts)
-                correct[rows] = predicted.cpu().numpy() == data.labels[rows]
+                logits = scores if scores.shape[1] > 1 else torch.cat([torch.zeros_like(scores), scores], 1)
+                predictions[np.concatenate(parts)] = predictions_of(logits).cpu()
                 return not scores.isnan().any()
 
             if not all(map(score, self._spec.sources)):
                 return [None]
-            for domain in self._spec.held_out:
+            for domain in filter(None, (self._spec.roles.validation, *self._spec.held_out)):
                 with self._weights_kept():
                     score(domain)
-            return [splits.score(correct, step)]
+            return [data.score(self._spec, as_kept(predictions), step)]
 
         return evaluate
 
@@ -140,7 +140,7 @@ class WholeMethodLearner(ResumableLearner):
     def running_state(self, steps_done: int, checkpoints: list[Checkpoint]) -> dict[str, Any]:
         """Return all that the object holds and the summed losses, with the trial's progress."""
         own = {"objects": capture(self.method, self._device), "totals": self._totals}
-        return {"learner": own, "steps_done": steps_done, "checkpoints": [vars(each) for each in checkpoints]}
+        return {"learner": own, "steps_done": steps_done, "checkpoints": [each.to_json() for each in checkpoints]}
 
     def resume(self, state: dict[str, Any]) -> tuple[int, list[Checkpoint]]:
         """Restore what `running_state` returned, from any device."""

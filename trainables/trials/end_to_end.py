@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from optdom_core.models.model import Model, build_algorithm, seeded_weights
+from optdom_core.probes.confidence import as_kept, predictions_of
 from optdom_core.protocols.rows import row_named
 from optdom_core.schema.records import Record
 from optdom_core.schema.specs import RunSpec, Value
@@ -61,10 +62,9 @@ def scorer(spec: RunSpec, data: ImageDomains, learner: ModelLearner, inputs: Inp
     """Return the loop's `Evaluate`, which scores the model's own classifier on every split."""
 
     def predict(pixels: Tensor) -> Tensor:
-        return learner.classify(pixels).argmax(1)
+        return predictions_of(learner.classify(pixels))
 
-    splits = data.split(spec.seed)
-    return lambda step, _: [splits.score(inputs.map(predict).cpu().numpy() == data.labels, step)]
+    return lambda step, _: [data.score(spec, as_kept(inputs.map(predict)), step)]
 
 
 def run(specs: Sequence[RunSpec], data: ImageDomains, context: Context) -> list[Record]:
@@ -75,4 +75,4 @@ def run(specs: Sequence[RunSpec], data: ImageDomains, context: Context) -> list[
     arithmetic = for_backbone(context.asked_precision, spec, context.device)
     course, learner, inputs = prepare(spec, data, context.device, arithmetic)
     context.arithmetic = arithmetic if learner.half else in_float32(context.asked_precision)
-    return fit(specs, course, learner, scorer(spec, data, learner, inputs), context)
+    return fit(specs, course, learner, scorer(spec, data, learner, inputs), context, data)

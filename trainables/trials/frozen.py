@@ -95,9 +95,8 @@ def train_and_probe(
     if row_named(specs[0].algorithm).trains:
         course, learner = prepare(specs, data, arithmetic, cuda_graphs=cuda_graphs)
         prober = Prober(specs, data, learner.models, arithmetic)
-        return fit(
-            specs, course if last_step is None else course.until(last_step), learner, prober, context
-        ), prober
+        course = course if last_step is None else course.until(last_step)
+        return fit(specs, course, learner, prober, context, data.domains), prober
     # A row with no head has one checkpoint, on the features themselves.
     prober, trials = Prober(specs, data, [None] * len(specs), arithmetic), list(map(Progress, specs))
     for trial, point in zip(trials, prober(0, range(len(specs))), strict=True):
@@ -111,7 +110,7 @@ def prepare(
 ) -> tuple[Course, Learner]:
     """Return the course of these trials, and a learner with their untrained models."""
     first, hparams = specs[0], specs[0].hparams
-    schedule, stacks = Schedule.of(hparams, data.domains.info.sizes), row_named(first.algorithm).stacks
+    schedule, stacks = Schedule.of_trial(first, data.domains.info), row_named(first.algorithm).stacks
     course = Course(
         steps=schedule.steps,
         batches=lambda start: islice(_batches(specs, data, stacked=stacks), start, schedule.steps),
@@ -142,7 +141,7 @@ def prepare(
 
 def _batches(specs: Sequence[RunSpec], data: Resident, *, stacked: bool) -> Iterator[Batch]:
     size = int(specs[0].hparams["batch_size"])
-    inside = {seed: data.domains.split(seed).inside for seed in {spec.seed for spec in specs}}
+    inside = {spec.seed: data.domains.splits_of(spec).inside for spec in specs}
     pools = [[inside[spec.seed][name] for name in trained_domains(spec)] for spec in specs]
     seeds = [spec.stream("batches") for spec in specs]
     drawn = sample_rows(pools, seeds, batch_size=size, labels=data.domains.labels, device=data.device)

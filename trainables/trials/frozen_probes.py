@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from optdom_core.models.model import Model
+from optdom_core.probes.confidence import as_kept
 from optdom_core.probes.linear import (
     LinearProbe,
     ProbeData,
@@ -43,14 +44,13 @@ class Prober:
         # The probe of each trial's last checkpoint, by the trial's number.
         self.probes: dict[int, LinearProbe] = {}
         self._specs, self._data, self._shortcuts = specs, data, arithmetic.shortcuts
-        self._splits = [data.domains.split(spec.seed) for spec in specs]
         # Each probe is fitted on the sources' in-splits, and chosen on their out-splits.
         self._rows = [
             [
                 data.tensor(np.concatenate([part[name] for name in spec.sources]))
                 for part in (own.inside, own.outside)
             ]
-            for spec, own in zip(specs, self._splits, strict=True)
+            for spec, own in zip(specs, map(data.domains.splits_of, specs), strict=True)
         ]
 
     def __call__(self, step: int, trials: Sequence[int]) -> list[Checkpoint | None]:
@@ -65,8 +65,12 @@ class Prober:
         specs, points = [self._specs[trial] for trial in usable], {}
         probes = _fit_probes(specs, list(usable.values()), self._data, self._shortcuts) if usable else []
         for (trial, inputs), probe in zip(usable.items(), probes, strict=True):
-            correct = (probe.predict(inputs.z) == self._data.labels).cpu().numpy()
-            points[trial] = self._splits[trial].score(correct, step, probe.chosen)
+            spec = self._specs[trial]
+            # Only logistic regression's own scores are logits.
+            if probe_of(spec) != "logistic" or row_named(spec.algorithm).steady:
+                probe = probe.calibrated(inputs)
+            predicted = as_kept(probe.predictions(inputs.z))
+            points[trial] = self._data.domains.score(spec, predicted, step, probe.chosen)
             self.probes[trial] = probe
         return points
 

@@ -48,4 +48,4 @@ def prepare(
 def run_trial(spec: RunSpec, data: "DomainSet | ImageDomains", context: Context) -> list[Record]:
     """Run the trial, from its saved state if the context has one, and return a list of its record."""
     course, learner, inputs = prepare(spec, data, context.device)
-    return fit([spec], course, learner, learner.scorer(data, row_loader(inputs)), context)
+    return fit([spec], course, learner, learner.scorer(data, row_loader(inputs)), context, data)

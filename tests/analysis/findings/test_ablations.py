@@ -3,7 +3,8 @@
 import pytest
 
 from optdom.analysis.findings import bridge, scientific
-from optdom.analysis.results.load import Trial, group_rows
+from optdom.analysis.results.load import group_rows
+from optdom.analysis.results.rows import Trial
 from optdom.analysis.tables.formats import render_tables
 from optdom_core.schema.records import Checkpoint, Record
 from optdom_core.schema.specs import RunSpec

@@ -4,7 +4,8 @@ from dataclasses import replace
 import pytest
 
 from helpers import made_up
-from optdom.analysis.results.load import Trial, group_rows
+from optdom.analysis.results.load import group_rows
+from optdom.analysis.results.rows import Trial
 from optdom.analysis.selection.cells import compute_cell, compute_cells
 
 

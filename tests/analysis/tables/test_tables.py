@@ -12,7 +12,8 @@ from made_up_rows import ODD_NAMES, accuracy_rows
 from optdom.analysis.comparisons.paired import compare
 from optdom.analysis.comparisons.wording import render_comparisons
 from optdom.analysis.plots.report_plots import plot_cells
-from optdom.analysis.results.load import Trial, group_rows
+from optdom.analysis.results.load import group_rows
+from optdom.analysis.results.rows import Trial
 from optdom.analysis.selection.cells import compute_cells
 from optdom.analysis.tables.formats import render, render_tables, text_grid
 from optdom.analysis.tables.layout import Entry, Table

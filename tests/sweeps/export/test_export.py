@@ -11,7 +11,8 @@ import torch
 
 from export_helpers import command, predictions, sweep_features
 from helpers import TESTS, made_up, toy_data
-from optdom.analysis.results.load import Trial, group_rows, load_rows
+from optdom.analysis.results.load import group_rows, load_rows
+from optdom.analysis.results.rows import Trial
 from optdom.analysis.selection.rules import select
 from optdom.sweeps.export.choice import pick_for_all_domains
 from optdom.trainables.export.model_file import ModelFile

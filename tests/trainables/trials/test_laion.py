@@ -15,7 +15,8 @@ import torch
 from helpers import SUPPORT, run_trial, toy_data
 from laion_helpers import BY_HAND, Alone, load_colours, write_imagenet, write_shards
 from optdom.analysis.findings.laion import chosen, draw, tables
-from optdom.analysis.results.load import Trial, group_rows
+from optdom.analysis.results.load import group_rows
+from optdom.analysis.results.rows import Trial
 from optdom.sweeps.cli import main
 from optdom.sweeps.grids.laion import LaionGrid
 from optdom.sweeps.laion import TRIALS

@@ -26,6 +26,8 @@ class Row(NamedTuple):
     path: str
     label: str
     domain: str
+    # All of its cells, each with its heading.
+    cells: tuple[tuple[str, str], ...] = ()
 
 
 class ListedFilesReader(TableReader):
@@ -46,7 +48,7 @@ class ListedFilesReader(TableReader):
         listing.warnings += [f"{part}: {note}"] if note else []
         for row, path in zip(rows, paths, strict=True):
             listing.examples.append(
-                Example(row.domain, row.label, order_of(str(path), row.label), path, path)
+                Example(row.domain, row.label, order_of(str(path), row.label), path, path, cells=row.cells)
             )
 
     def read(self, found: Found, cache: Path) -> Listing:

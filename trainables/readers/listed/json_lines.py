@@ -33,12 +33,13 @@ class JsonLinesReader(HeadedReader):
         header = self.header(part)
         pick = self.picker(part, header)
         for line, entry in _objects(part, listing):
-            if not (picked := pick([_cell(entry.get(key)) for key in header])):
+            if not (picked := pick(cells := [_cell(entry.get(key)) for key in header])):
                 continue
             if _NESTED in picked:
                 listing.problems.append(f"{part}, line {line}: needs one path, label and domain, not a list")
             else:
-                yield Row(line, *picked)
+                plain = (pair for pair in zip(header, cells, strict=True) if pair[1] != _NESTED)
+                yield Row(line, *picked)._replace(cells=tuple(plain))
 
 
 # This stands for a list or an object, which only an unused key may hold.
