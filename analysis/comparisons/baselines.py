@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from optdom_core.errors import UserError, unknown_name
 from optdom_core.messages import log
 
+from ..results.naming import rows_named
 from ..results.rows import RowTrials
 from ..tables.layout import group_by
 
@@ -18,23 +19,17 @@ def pair_with_baselines(rows: Sequence[RowTrials], name: str | None) -> list[tup
     `name` is a row's label or an algorithm; with None, the baseline is probe, erm or base where there is one.
     Raises UserError if `name` fits no row, or several equally.
     """
-    if name is not None and not _named(rows, name):
+    if name is not None and not rows_named(rows, name):
         raise unknown_name("baseline", name, dict.fromkeys(row.label for row in rows))
     pairs = []
-    for (dataset, _), peers in group_by(rows, lambda row: row.key.dataset_key).items():
+    for peers in group_by(rows, lambda row: row.key.dataset_key).values():
         if name is None:
             pairs += [(row, _usual_baseline(row, peers)) for row in peers]
-        elif candidates := _named(peers, name):
+        elif candidates := rows_named(peers, name):
             pairs += [(row, _chosen_baseline(row, candidates, name)) for row in peers]
         else:
-            log.warning("%s has no row %r, and is left out", dataset, name)
+            log.warning("%s has no row %r, and is left out", peers[0].key.heading, name)
     return [(row, baseline) for row, baseline in pairs if row is not baseline]
-
-
-def _named(rows: Sequence[RowTrials], name: str) -> list[RowTrials]:
-    return [row for row in rows if row.label == name] or [
-        row for row in rows if name.casefold() in (row.label.casefold(), row.key.algorithm.casefold())
-    ]
 
 
 def _on_its_backbone(row: RowTrials, others: Sequence[RowTrials]) -> list[RowTrials]:

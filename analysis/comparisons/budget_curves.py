@@ -78,9 +78,3 @@ def draw_curves(cells: Sequence[Cell]) -> list[DrawCurve]:
     usable = (cell for cell in cells if cell.target is not None and cell.row.key.search == "random")
     groups = group_by(usable, lambda cell: (cell.row.key, cell.rule))
     return [curve for group in groups.values() if (curve := _curve(group))]
-
-
-def curve_label(curve: DrawCurve) -> str:
-    """Return the row's label, followed by its targets if it does not hold out every domain."""
-    row = curve.row
-    return row.label + ("" if len(row.targets) == len(row.key.domains) else f" on {', '.join(row.targets)}")

@@ -9,11 +9,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
+from ..results.naming import short_names
 from ..results.rows import RowTrials
 from ..selection.cells import Cell, needed_trials
+from ..selection.measures import Measure
 from ..tables.layout import group_by, group_twice
 from .baselines import pair_with_baselines
-from .significance import ALPHA, Estimate, estimate, holm
+from .resampling import Resampled
+from .significance import ALPHA, Estimate, estimate, holm, with_examples
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,11 +26,15 @@ class Comparison:
     rule: str
     # None for the average over the datasets.
     dataset: str | None
-    row: str
-    baseline: str
+    # The row and its baseline. For an average, they are those of the first dataset.
+    pair: tuple[RowTrials, RowTrials]
+    # Their names in a table, and what those leave to its caption.
+    names: tuple[str, str]
+    caption: str
+    measure: Measure
     # The dataset's domains, or the datasets.
     parts: tuple[str, ...]
-    # The row's accuracy less the baseline's, in points, by seed and then by part.
+    # The row's metric less the baseline's, in points, by seed and then by part.
     differences: dict[int, dict[str, float]]
     # What a reader must know before trusting the verdict.
     caveats: tuple[str, ...] = ()
@@ -35,6 +42,30 @@ class Comparison:
     equal_budgets: bool = True
     # The p-value after Holm's correction, or None if nothing could be tested.
     holm_p: float | None = None
+    # The bootstrap's variance of the mean difference, or None if the examples cannot be paired.
+    example_variance: float | None = None
+
+    @property
+    def row(self) -> str:
+        """The row's label."""
+        return self.pair[0].label
+
+    @property
+    def baseline(self) -> str:
+        """The baseline's label."""
+        return self.pair[1].label
+
+    @property
+    def heading(self) -> str:
+        """The dataset, or "Averages", with any unusual roles of the domains."""
+        return ", ".join([self.dataset or "Averages", *self.pair[0].key.role_words])
+
+    @property
+    def example_interval(self) -> tuple[float, float] | None:
+        """The interval that also counts the targets' finite examples. One seed gives none."""
+        if self.example_variance is None or len(self.differences) < 2:
+            return None
+        return with_examples(self.estimate, self.example_variance)
 
     @cached_property
     def by_seed(self) -> dict[int, float]:
@@ -57,7 +88,7 @@ class Comparison:
         """Either "better" or "worse" if significant after Holm's correction, and otherwise "undecided"."""
         if self.holm_p is None or self.holm_p >= ALPHA or not self.estimate.mean:
             return "undecided"
-        return "better" if self.estimate.mean > 0 else "worse"
+        return "better" if self.measure.reported.sign * self.estimate.mean > 0 else "worse"
 
 
 def counted(count: int, noun: str) -> str:
@@ -86,20 +117,21 @@ def compare(cells: Sequence[Cell], baseline: str | None = None) -> list[Comparis
     """
     by_target = [cell for cell in cells if cell.target is not None]
     pairs = pair_with_baselines(list({cell.row.key: cell.row for cell in by_target}.values()), baseline)
-    comparisons = []
+    comparisons, resampled = [], Resampled(by_target if pairs else [])
     for by_row in group_twice(by_target, lambda cell: cell.rule, lambda cell: cell.row.key):
         family = [
-            _compare_rows(by_row[row.key], by_row[other.key])
+            _compare_rows(by_row[row.key], by_row[other.key], resampled)
             for row, other in pairs
             if row.key in by_row and other.key in by_row
         ]
-        family += _averages(family)
+        by_roles = group_by(family, lambda one: one.pair[0].key.roles)
+        family += [average for peers in by_roles.values() for average in _averages(peers)]
         corrected = holm([comparison.estimate.p for comparison in family])
         comparisons += [replace(one, holm_p=p) for one, p in zip(family, corrected, strict=True)]
     return comparisons
 
 
-def _compare_rows(row_cells: list[Cell], baseline_cells: list[Cell]) -> Comparison:
+def _compare_rows(row_cells: list[Cell], baseline_cells: list[Cell], resampled: Resampled) -> Comparison:
     row, baseline = row_cells[0].row, baseline_cells[0].row
     ours, theirs = ({cell.target: cell for cell in cells} for cells in (row_cells, baseline_cells))
     targets = [target for target in row.key.domains if target in ours and target in theirs]
@@ -111,11 +143,15 @@ def _compare_rows(row_cells: list[Cell], baseline_cells: list[Cell]) -> Comparis
     caveats = []
     if not targets:
         caveats.append("They have no target in common.")
-    elif len(targets) < len(row.key.domains):
+    elif len(targets) < len(row.key.possible_targets):
         caveats.append(f"Only these targets are compared: {', '.join(targets)}.")
     if targets and seeds - finished:
         caveats.append(f"Left out because a row lacks trials there: {_seed_list(seeds - finished)}.")
-    if finished - usable:
+    if finished - usable and any(cell.lacking or cell.undefined for cell in shared):
+        caveats.append(
+            f"Left out because a row does not have this metric there: {_seed_list(finished - usable)}."
+        )
+    elif finished - usable:
         caveats.append(
             f"Left out because a row has no trial to select there: {_seed_list(finished - usable)}. "
             "That flatters a row whose trials diverge."
@@ -125,15 +161,17 @@ def _compare_rows(row_cells: list[Cell], baseline_cells: list[Cell]) -> Comparis
         caveats.append(f"The budgets differ: {_budget(row)} against {_budget(baseline)}.")
     if _ran_on_other_data(row, baseline):
         caveats.append("They ran on different data, so their splits may not match.")
-    seers = [one.label for one in (row, baseline) if one.key.sees_target]
+    seers = [one.name for one in (row, baseline) if one.key.sees_target]
     if seers:
         caveats.append(f"This does not measure generalisation: {' and '.join(seers)} trained on the target.")
     return Comparison(
         rule=row_cells[0].rule,
         dataset=row.key.dataset,
-        row=row.label,
-        baseline=baseline.label,
-        parts=row.key.domains,
+        pair=(row, baseline),
+        names=(row.name, baseline.name),
+        caption=row.caption,
+        measure=row_cells[0].measure,
+        parts=row.key.possible_targets,
         differences={
             seed: {target: ours[target].values[seed] - theirs[target].values[seed] for target in targets}
             for seed in sorted(usable)
@@ -141,6 +179,13 @@ def _compare_rows(row_cells: list[Cell], baseline_cells: list[Cell]) -> Comparis
         caveats=tuple(caveats),
         saw_target=bool(seers),
         equal_budgets=equal_budgets,
+        example_variance=resampled.variance(
+            [
+                (ours[target].choices[seed], theirs[target].choices[seed])
+                for target in targets
+                for seed in usable
+            ]
+        ),
     )
 
 
@@ -157,9 +202,15 @@ def _ran_on_other_data(row: RowTrials, baseline: RowTrials) -> bool:
 
     A fingerprint covers the backbone too, so it can tell only for rows that share a backbone.
     """
-    first, second = (next(iter(one.trials.values())).spec for one in (row, baseline))
+    first, second = row.any_spec, baseline.any_spec
     alike = (first.backbone, first.experiment) == (second.backbone, second.experiment)
     return alike and first.data != second.data
+
+
+def _variance_of_mean(variances: Sequence[float | None]) -> float | None:
+    """Datasets share no example, so their variances add."""
+    known = [variance for variance in variances if variance is not None]
+    return sum(known) / len(known) ** 2 if len(known) == len(variances) else None
 
 
 def _averages(family: list[Comparison]) -> list[Comparison]:
@@ -170,10 +221,14 @@ def _averages(family: list[Comparison]) -> list[Comparison]:
     datasets = tuple(dict.fromkeys(str(one.dataset) for one in family))
     whole = (one for one in family if len(one.by_part) == len(one.parts))
     pairs = group_by(whole, lambda one: (one.row, one.baseline))
+    names, caption = short_names([row for one in family for row in one.pair])
     return [
         replace(
             group[0],
             dataset=None,
+            names=(names[group[0].pair[0].key], names[group[0].pair[1].key]),
+            caption=caption,
+            example_variance=_variance_of_mean([one.example_variance for one in group]),
             parts=datasets,
             differences={
                 seed: {str(one.dataset): one.by_seed[seed] for one in group}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from statistics import fmean, stdev
+from statistics import NormalDist, fmean, stdev
 
 ALPHA = 0.05
 # Accuracies that are closer than this many points differ only in how their sums were rounded.
@@ -38,6 +38,14 @@ def estimate(differences: Collection[float]) -> Estimate:
     reach = float(stdtrit(n - 1, 1 - ALPHA / 2)) * error
     p = 2 * float(stdtr(n - 1, -abs(mean) / error))
     return Estimate(mean=mean, interval=(mean - reach, mean + reach), p=p)
+
+
+def with_examples(found: Estimate, variance: float) -> tuple[float, float]:
+    """Return the estimate's interval, widened by this variance, which comes from the finite examples."""
+    assert found.mean is not None
+    from_seeds = found.interval[1] - found.mean if found.interval else 0.0
+    reach = math.hypot(from_seeds, NormalDist().inv_cdf(1 - ALPHA / 2) * math.sqrt(variance))
+    return found.mean - reach, found.mean + reach
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:

@@ -10,7 +10,7 @@ from ..selection.rules import RULES
 from ..tables.formats import Sheet, entry_text, experiment_of
 from ..tables.layout import DIVERGED, INCOMPLETE, Entry, entry_of, group_twice
 from ..tables.names import headings
-from .budget_curves import DrawCurve, curve_label
+from .budget_curves import DrawCurve
 
 _ERROR = "+/- is the standard error over seeds."
 
@@ -53,7 +53,7 @@ def worst_domain_sheets(cells: Sequence[Cell]) -> list[Sheet]:
             found = [worst_domain([cell for cell in row_cells if cell.rule == rule]) for rule in rules]
             if any(found):
                 texts = [(entry_text(entry_of(one[0])), one[1]) if one else ("-", "-") for one in found]
-                lines.append([row_cells[0].row.label, *(text for pair in texts for text in pair)])
+                lines.append([row_cells[0].row.name, *(text for pair in texts for text in pair)])
         notes = [
             "The lowest of the target accuracies under each seed, in percent, and then the mean over seeds. "
             "Where the worst domain varies, the brackets count its seeds.",
@@ -61,7 +61,7 @@ def worst_domain_sheets(cells: Sequence[Cell]) -> list[Sheet]:
             *_mark_notes(shown),
         ]
         columns = ["Algorithm", *(text for rule in rules for text in (RULES[rule].title, "Domain"))]
-        title = f"{shown[0].row.key.dataset}: worst-domain accuracy"
+        title = f"{shown[0].row.key.heading}: worst-domain accuracy"
         sheets += [Sheet(title=title, headings=columns, rows=lines, notes=notes)] if lines else []
     return sheets
 
@@ -83,19 +83,19 @@ def gap_sheets(cells: Sequence[Cell]) -> list[Sheet]:
         key, lines = next(iter(rows)), []
         for gaps in rows.values():
             by_target = {gap.target: gap for gap in gaps}
-            entries = [entry_of(by_target.get(target)) for target in (*key.domains, None)]
-            lines.append([gaps[0].row.label, *map(entry_text, entries)])
+            entries = [entry_of(by_target.get(target)) for target in (*key.possible_targets, None)]
+            lines.append([gaps[0].row.name, *map(entry_text, entries)])
         notes = [
             "Points that a row gains when the target's own out-split picks its draw, paired by seed. "
             "The oracle reads only last checkpoints, so a gap can be negative.",
             _ERROR,
             *_mark_notes([gap for gaps in rows.values() for gap in gaps]),
         ]
-        title = f"{key.dataset}: oracle less source-validation selection"
+        title = f"{key.heading}: oracle less source-validation selection"
         sheets.append(
             Sheet(
                 title=title,
-                headings=["Algorithm", *headings(key.domains, "domain"), "Avg"],
+                headings=["Algorithm", *headings(key.possible_targets, "domain"), "Avg"],
                 rows=lines,
                 notes=notes,
             )
@@ -124,7 +124,7 @@ def curve_sheets(curves: Sequence[DrawCurve]) -> list[Sheet]:
         ends = {curve.counts[-1] for curve in group}
         counts = sorted(ends | {count for count in (1, 2, 3, 5, 10, 20, 50) if count < max(ends)})
         lines = [
-            [curve_label(curve), str(len(curve.values))]
+            [curve.row.name_with_targets, str(len(curve.values))]
             + [entry_text(_curve_entry(curve, count)) for count in counts]
             for curve in group
         ]
@@ -133,7 +133,7 @@ def curve_sheets(curves: Sequence[DrawCurve]) -> list[Sheet]:
             "exact mean over every such subset, on the n seeds that are complete.",
             _ERROR,
         ]
-        title = f"{group[0].row.key.dataset}: {RULES[group[0].rule].title}, by number of draws"
+        title = f"{group[0].row.key.heading}: {RULES[group[0].rule].title}, by number of draws"
         sheets.append(
             Sheet(title=title, headings=["Algorithm", "n", *map(str, counts)], rows=lines, notes=notes)
         )

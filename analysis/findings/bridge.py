@@ -5,8 +5,8 @@ from pathlib import Path
 
 from optdom_core.protocols.ablations import BRIDGE_ROWS
 
-from ..results.rows import RowTrials
 from ..results.published import published_row
+from ..results.rows import RowTrials
 from ..tables.layout import Entry, Table
 from .ablations import Ablation, gather_ablations, lambda_entry
 

@@ -33,7 +33,11 @@ def draw_findings(rows: Sequence[RowTrials], folder: Path) -> None:
 
 
 def render_rows(
-    rows: Sequence[RowTrials], format: str = "text", cells: Sequence[Cell] | None = None, *, bold: bool = False
+    rows: Sequence[RowTrials],
+    format: str = "text",
+    cells: Sequence[Cell] | None = None,
+    *,
+    bold: bool = False,
 ) -> str:
     """Return every table of the rows. Their `cells` are by default the accuracies under every allowed rule.
 

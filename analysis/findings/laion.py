@@ -7,8 +7,8 @@ from statistics import fmean
 from optdom_core.protocols.laion import REPORTED, SELECTION, SHIFTS, accuracy_metric, encoder_name
 from optdom_core.schema.records import Record
 
-from ..results.rows import RowTrials
 from ..results.published import published_row
+from ..results.rows import RowTrials
 from ..tables.formats import one_line
 from ..tables.layout import DIVERGED, INCOMPLETE, Entry, Table, mean_entry
 

@@ -1,6 +1,5 @@
 """The report's plots, with a line of panels for each dataset and a panel for each rule."""
 
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -8,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from ..comparisons.budget_curves import DrawCurve, curve_label
+from ..comparisons.budget_curves import DrawCurve
 from ..comparisons.paired import Comparison
 from ..comparisons.summaries import group_curves
 from ..comparisons.wording import comparison_title, group_comparisons
@@ -20,12 +18,11 @@ from ..selection.cells import Cell
 from ..selection.rules import RULES
 from ..tables.layout import group_by
 from ..tables.names import headings
-from .labels import plain_text, plot_text
+from .figure import look, saved_figure, text_lines
+from .labels import plot_text
 
-_DPI = 110
 # These sizes are in inches.
 _PANEL_WIDTH, _PANEL_HEIGHT, _LEGEND_WIDTH, _LINE_HEIGHT = 5, 3.4, 2.2, 0.2
-_MOST_PIXELS = 16_000
 
 
 @contextmanager
@@ -38,50 +35,44 @@ def _panels(
     """
     heights = [max(_PANEL_HEIGHT, 1 + _LINE_HEIGHT * lines) for lines in datasets]
     size = _PANEL_WIDTH * rules + _LEGEND_WIDTH, sum(heights) + 0.3
-    with plain_text(names), warnings.catch_warnings():
-        # Older versions warn that they cannot shape some scripts; the tables have the name as it is.
-        warnings.filterwarnings("ignore", "Matplotlib currently does not support")
-        figure = Figure(figsize=size, layout="constrained")
+    with saved_figure(path, size, names) as figure:
         yield figure.subplots(len(datasets), rules, sharey="row", squeeze=False, height_ratios=heights)
         figure.supxlabel(caption, fontsize="small")
-        figure.savefig(path, dpi=min(_DPI, _MOST_PIXELS / max(size)))
-
-
-def _look(number: int) -> dict[str, Any]:
-    return {"color": f"C{number % 10}", "marker": "os^Dv"[number // 10 % 5]}
 
 
 def _legend(axes: Axes, labels: Sequence[str]) -> None:
-    handles = [Line2D([], [], linestyle="none", **_look(number)) for number in range(len(labels))]
+    handles = [Line2D([], [], linestyle="none", **look(number)) for number in range(len(labels))]
     # Matplotlib hides a label that starts with an underscore.
     texts = [f" {plot_text(label)}" for label in labels]
     axes.legend(handles, texts, loc="upper left", bbox_to_anchor=(1, 1), fontsize="small", frameon=False)
 
 
-def _text_lines(labels: Iterable[str]) -> int:
-    return sum(plot_text(label).count("\n") + 1 for label in labels)
-
-
 def _title(axes: Axes, dataset: str, rule: str) -> None:
-    axes.set_title(f"{plot_text(dataset, lines=1)}: {RULES[rule].title}", fontsize="medium")
+    axes.set_title(f"{plot_text(dataset, lines=2)}: {RULES[rule].title}", fontsize="medium")
 
 
 def plot_cells(cells: Sequence[Cell], path: Path) -> None:
     """Save a plot of each row's accuracy on each target, with standard errors, at `path`."""
     by_dataset = group_by(cells, lambda cell: cell.row.key.dataset_key)
-    datasets = {dataset: group_by(part, lambda cell: cell.row.label) for dataset, part in by_dataset.items()}
+    datasets = {
+        (part[0].row.key.heading, part[0].row.key.possible_targets): group_by(
+            part, lambda cell: cell.row.name
+        )
+        for part in by_dataset.values()
+    }
     rules = list(dict.fromkeys(cell.rule for cell in cells))
     names = [name for (dataset, domains), rows in datasets.items() for name in (dataset, *domains, *rows)]
     caption = "Mean over seeds; bars are standard errors; hollow points are incomplete"
-    heights = list(map(_text_lines, datasets.values()))
+    heights = list(map(text_lines, datasets.values()))
     with _panels(path, heights, len(rules), names=names, caption=caption) as panels:
         for line, ((dataset, domains), rows) in zip(panels, datasets.items(), strict=True):
             for axes, rule in zip(line, rules, strict=True):
                 by_row = [[cell for cell in row if cell.rule == rule] for row in rows.values()]
                 _draw_cells(axes, domains, by_row)
+                axes.set_visible(any(by_row))
                 _title(axes, dataset, rule)
             line[0].set_ylabel("Target accuracy (%)")
-            _legend(line[-1], list(rows))
+            _legend([axes for axes in line if axes.get_visible()][-1], list(rows))
 
 
 def _draw_cells(axes: Axes, domains: tuple[str, ...], rows: list[list[Cell]]) -> None:
@@ -97,7 +88,7 @@ def _draw_cells(axes: Axes, domains: tuple[str, ...], rows: list[list[Cell]]) ->
             if points:
                 places, means, errors = zip(*points, strict=True)
                 face = None if complete else "none"
-                axes.errorbar(places, means, errors, linestyle="none", mfc=face, **_look(number))
+                axes.errorbar(places, means, errors, linestyle="none", mfc=face, **look(number))
     labels = [*(plot_text(domain, lines=1) for domain in headings(domains, "domain")), "Avg"]
     crowded = max(map(len, labels)) * len(labels) > 64
     tilt: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
@@ -108,17 +99,21 @@ def _draw_cells(axes: Axes, domains: tuple[str, ...], rows: list[list[Cell]]) ->
 
 def plot_draw_curves(curves: Sequence[DrawCurve], path: Path) -> None:
     """Save a plot of expected accuracy by number of draws at `path`. Some curve must have several draws."""
-    datasets = group_by(chain(*group_curves(curves)), lambda curve: curve.row.key.dataset_key)
-    labels = [list(dict.fromkeys(map(curve_label, part))) for part in datasets.values()]
+    datasets = group_by(
+        chain(*group_curves(curves)), lambda curve: (curve.row.key.heading, curve.row.key.domains)
+    )
+    labels = [
+        list(dict.fromkeys(curve.row.name_with_targets for curve in part)) for part in datasets.values()
+    ]
     rules = list(dict.fromkeys(curve.rule for part in datasets.values() for curve in part))
-    names = [*(dataset for dataset, _ in datasets), *map(curve_label, curves)]
+    names = [*(dataset for dataset, _ in datasets), *chain(*labels)]
     caption = "Bands are standard errors over seeds; a dashed line is a row with one draw"
-    with _panels(path, list(map(_text_lines, labels)), len(rules), names=names, caption=caption) as panels:
+    with _panels(path, list(map(text_lines, labels)), len(rules), names=names, caption=caption) as panels:
         for line, ((dataset, _), part), rows in zip(panels, datasets.items(), labels, strict=True):
             for axes, rule in zip(line, rules, strict=True):
                 for curve in part:
                     if curve.rule == rule:
-                        _draw_curve(axes, curve, _look(rows.index(curve_label(curve))))
+                        _draw_curve(axes, curve, look(rows.index(curve.row.name_with_targets)))
                 _title(axes, dataset, rule)
                 axes.set_xlabel("Draws")
                 axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -127,36 +122,36 @@ def plot_draw_curves(curves: Sequence[DrawCurve], path: Path) -> None:
             _legend(line[-1], rows)
 
 
-def _draw_curve(axes: Axes, curve: DrawCurve, look: dict[str, Any]) -> None:
-    axes.plot(curve.counts, curve.mean, markersize=4, **look)
+def _draw_curve(axes: Axes, curve: DrawCurve, style: dict[str, Any]) -> None:
+    axes.plot(curve.counts, curve.mean, markersize=4, **style)
     if len(curve.counts) == 1:
-        axes.axhline(curve.mean[0], color=look["color"], linestyle="--", linewidth=1)
+        axes.axhline(curve.mean[0], color=style["color"], linestyle="--", linewidth=1)
     if (error := curve.stderr) is not None:
         low, high = curve.mean - error, curve.mean + error
         if len(curve.counts) == 1:
-            axes.axhspan(low[0], high[0], color=look["color"], alpha=0.12, linewidth=0)
+            axes.axhspan(low[0], high[0], color=style["color"], alpha=0.12, linewidth=0)
         else:
-            axes.fill_between(curve.counts, low, high, color=look["color"], alpha=0.12, linewidth=0)
+            axes.fill_between(curve.counts, low, high, color=style["color"], alpha=0.12, linewidth=0)
 
 
 def plot_comparisons(comparisons: Sequence[Comparison], path: Path) -> None:
     """Save a plot of each row's difference from its baseline, with its interval and seeds, at `path`."""
     datasets = group_comparisons(comparisons)
     pairs = [
-        list(dict.fromkeys((one.row, one.baseline) for group in by_rule.values() for one in group))
-        for by_rule in datasets
+        list(dict.fromkeys(one.names for group in by_rule.values() for one in group)) for by_rule in datasets
     ]
     rules = list(dict.fromkeys(one.rule for one in comparisons))
-    names = [name for one in comparisons for name in (comparison_title(one), one.row, one.baseline)]
-    heights = [_text_lines(name for pair in shown for name in pair) + len(shown) // 2 for shown in pairs]
+    names = [name for one in comparisons for name in (comparison_title(one), *one.names)]
+    heights = [text_lines(name for pair in shown for name in pair) + len(shown) // 2 for shown in pairs]
     caption = "Bars are 95% intervals; ticks are seeds; filled points are decided after Holm's correction"
     with _panels(path, heights, len(rules), names=names, caption=caption) as panels:
         for line, by_rule, shown in zip(panels, datasets, pairs, strict=True):
             for axes, rule in zip(line, rules, strict=True):
                 for one in by_rule.get(rule, []):
-                    _draw_comparison(axes, one, shown.index((one.row, one.baseline)))
+                    _draw_comparison(axes, one, shown.index(one.names))
                 axes.axvline(0, color="black", linewidth=0.8)
-                _title(axes, next(iter(by_rule.values()))[0].dataset or "Averages", rule)
+                axes.set_visible(rule in by_rule)
+                _title(axes, next(iter(by_rule.values()))[0].heading, rule)
                 axes.set_xlabel("Difference in target accuracy (points)")
                 axes.grid(axis="x", alpha=0.3)
             labels = [f"{plot_text(row)}\nvs {plot_text(baseline)}" for row, baseline in shown]

@@ -17,8 +17,8 @@ from optdom_core.schema.records import Record
 from optdom_core.schema.seeding import OUT_FRACTION
 from optdom_core.storage.local_files import PARTIAL
 
-from .rows import RowKey, RowTrials, Trial
 from .log_files import DONE, RESULTS, SIDECAR, SIDECAR_FORMAT
+from .rows import RowKey, RowTrials, Trial
 
 # DomainBed prints only this many characters of a row's name.
 _LONGEST_NAME = 20
@@ -37,7 +37,16 @@ def _unused(name: str, taken: Sequence[str], ending: str = "") -> str:
 
 def _method(key: RowKey) -> tuple[object, ...]:
     """Return the fields that stay the same when one row is run on several datasets."""
-    return key.algorithm, key.backbone, key.experiment, key.search, key.settings, key.code, key.protocol, key.roles
+    return (
+        key.algorithm,
+        key.backbone,
+        key.experiment,
+        key.search,
+        key.settings,
+        key.code,
+        key.protocol,
+        key.roles,
+    )
 
 
 def algorithm_names(rows: Sequence[RowTrials]) -> dict[RowKey, str]:

@@ -32,7 +32,9 @@ def read_domainbed(*places: Path) -> list[tuple[RunSpec, Record | None]]:
     read = {path.resolve() for path in {*exported, *(run.path for run in logged)}}
     for place, own in found.items():
         if not any(path.resolve() in read for path in own):
-            raise UserError(f"{place}: no {RESULTS} there holds a checkpoint of a run with one or two test_envs")
+            raise UserError(
+                f"{place}: no {RESULTS} there holds a checkpoint of a run with one or two test_envs"
+            )
     return _exported_trials(sorted(exported)) + trials_of(logged)
 
 

@@ -31,7 +31,9 @@ def load_trials(store: Store, plan: Plan | None = None) -> list[Trial]:
     with collector_paused():
         records = list(store.records())
         stale = stale_ids((record.spec for record in records), plan)
-        trials |= {each.spec.id: Trial(each.spec, each, kept) for each in records if each.spec.id not in stale}
+        trials |= {
+            each.spec.id: Trial(each.spec, each, kept) for each in records if each.spec.id not in stale
+        }
     if not trials:
         raise UserError(f"{store.location}: holds no sweep (no plan.json, and no records)")
     return list(trials.values())

@@ -88,7 +88,15 @@ class RowKey:
         data = digest([spec.data, spec.hparams["prompts"]]) if "prompts" in spec.hparams else spec.data
         names = spec.dataset, spec.backbone, spec.algorithm
         return cls(
-            *names, settings, data, spec.protocol, spec.domains, spec.experiment, spec.search, spec.code, spec.roles
+            *names,
+            settings,
+            data,
+            spec.protocol,
+            spec.domains,
+            spec.experiment,
+            spec.search,
+            spec.code,
+            spec.roles,
         )
 
     @property
@@ -109,7 +117,16 @@ class RowKey:
     @property
     def method(self) -> tuple[object, ...]:
         """All that the user chose. Rows that agree on it differ only in their code, data or protocol."""
-        return self.dataset, self.roles, self.experiment, self.backbone, self.algorithm, self.is_own, self.search, self.settings
+        return (
+            self.dataset,
+            self.roles,
+            self.experiment,
+            self.backbone,
+            self.algorithm,
+            self.is_own,
+            self.search,
+            self.settings,
+        )
 
     @property
     def role_words(self) -> list[str]:
@@ -194,7 +211,17 @@ class RowTrials:
     def targets(self) -> list[str]:
         """The domains that some trial holds out alone, or that all hold out together, in order."""
         held_out = {domains for domains, _, _ in self.trials}
-        return [domain for domain in self.key.domains if self.held_out(domain) in held_out and domain in self.key.possible_targets]
+        return [
+            domain
+            for domain in self.key.domains
+            if self.held_out(domain) in held_out and domain in self.key.possible_targets
+        ]
+
+    @property
+    def name_with_targets(self) -> str:
+        """Its name, followed by its targets if it lacks some."""
+        is_whole = len(self.targets) == len(self.key.possible_targets)
+        return self.name + ("" if is_whole else f" on {', '.join(self.targets)}")
 
     def held_out(self, target: str) -> frozenset[str]:
         """Return the domains that are held out by the trials which give this target's figure."""

@@ -83,7 +83,7 @@ def compute_cells(rows: Sequence[RowTrials], rules: Sequence[str], measure: Meas
         cells += by_target
         # An average over some of the domains could be mistaken for the dataset's figure.
         if len(by_target) == len(row.key.possible_targets):
-            cells.append(_average(by_target))
+            cells.append(average_cell(by_target))
     return cells
 
 
@@ -117,7 +117,7 @@ def compute_cell(row: RowTrials, rule: str, target: str, measure: Measure = PLAI
     )
 
 
-def _average(cells: list[Cell]) -> Cell:
+def average_cell(cells: Sequence[Cell]) -> Cell:
     """Return the mean over the targets, taken within each seed that has them all."""
     seeds = [seed for seed in cells[0].values if all(seed in cell.values for cell in cells)]
     return Cell(

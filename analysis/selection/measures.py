@@ -1,14 +1,18 @@
 """What a cell reports and what its rule selects by, and the examples on which they are worked out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
 from optdom_core.errors import UserError, unknown_name
+from optdom_core.messages import log
 from optdom_core.protocols.metrics import ACCURACY, METRICS, Metric
 from optdom_core.protocols.names import names_meant
 from optdom_core.schema.examples import Examples, Grouping
+
+from ..results.rows import RowTrials
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,27 @@ class Measure:
 PLAIN = Measure()
 
 
+def suited_rows(rows: Sequence[RowTrials], measure: Measure) -> list[RowTrials]:
+    """Return the rows whose datasets have the measure's metrics. Raise UserError if none has."""
+    if not (measure.reported.needs_two_classes or measure.selecting.needs_two_classes):
+        return list(rows)
+    classes = {
+        row.key.dataset_key: len(trial.examples.info.classes)
+        for row in rows
+        for trial in row.trials.values()
+        if trial.examples
+    }
+    suited = [row for row in rows if classes.get(row.key.dataset_key, 2) == 2]
+    if others := ", ".join(
+        dict.fromkeys(f"{key[0]} has {count}" for key, count in classes.items() if count != 2)
+    ):
+        reason = f"auroc needs two classes, since a prediction keeps one class's probability: {others}"
+        if not suited:
+            raise UserError(reason)
+        log.warning("%s. Those tables are left out.", reason)
+    return suited
+
+
 @lru_cache(maxsize=8)
 def grouping(examples: Examples, headings: tuple[str, ...]) -> Grouping:
     """Return the groups in which the examples agree on all these columns, or raise UserError."""
@@ -60,11 +85,13 @@ def grouping(examples: Examples, headings: tuple[str, ...]) -> Grouping:
     for heading in headings:
         if not examples.columns:
             raise UserError(
-                f"{examples.info.name} has no columns to group by. They come from a manifest or a table; if it "
-                "has one, run the sweep's command again, which notes them and trains nothing."
+                f"{examples.info.name} has no columns to group by. They come from a manifest or a table; "
+                "if it has one, run the sweep's command again, which notes them and trains nothing."
             )
         if len(meant := names_meant(heading, examples.columns)) != 1:
-            raise UserError(f"{examples.info.name}: {unknown_name('group column', heading, examples.columns)}")
+            raise UserError(
+                f"{examples.info.name}: {unknown_name('group column', heading, examples.columns)}"
+            )
         columns.append(examples.columns[meant[0]])
     kinds, numbers = np.unique(np.stack([each.numbers for each in columns], 1), axis=0, return_inverse=True)
     names = [", ".join(each.names[at] for each, at in zip(columns, kind, strict=True)) for kind in kinds]

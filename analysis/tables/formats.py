@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ..results.rows import RowKey
 from ..results.log_programs import TRAINS_BACKBONE
+from ..results.rows import RowKey
 from ..selection.cells import Cell
 from ..selection.measures import PLAIN, Measure
 from ..selection.rules import RULES
@@ -46,7 +46,14 @@ class Sheet:
             if entry.bold
         )
         columns = [*table.headings, *table.columns]
-        return cls(title=table.title, headings=columns, rows=rows, notes=table.notes, caption=table.caption, bold=bold)
+        return cls(
+            title=table.title,
+            headings=columns,
+            rows=rows,
+            notes=table.notes,
+            caption=table.caption,
+            bold=bold,
+        )
 
     def grid(self, escape: Callable[[str], str], marked: str = "{}") -> list[list[str]]:
         """Return the headings and then the rows, escaped, and with the bold ones put into `marked`."""
@@ -95,7 +102,16 @@ def text_grid(grid: list[list[str]]) -> list[str]:
 
 def _text(sheet: Sheet) -> str:
     lines = text_grid(sheet.grid(one_line, "[{}]"))
-    return "\n".join([one_line(sheet.title), *filter(None, [one_line(sheet.caption)]), "", *lines, "", *map(one_line, sheet.notes)])
+    return "\n".join(
+        [
+            one_line(sheet.title),
+            *filter(None, [one_line(sheet.caption)]),
+            "",
+            *lines,
+            "",
+            *map(one_line, sheet.notes),
+        ]
+    )
 
 
 def _markdown(sheet: Sheet, escaped: list[list[str]] | None = None) -> str:
@@ -118,7 +134,9 @@ def markdown_table(table: Table, link: Callable[[Cell], str | None] = lambda cel
 
 def _latex(sheet: Sheet) -> str:
     notes = list(map(one_line, sheet.notes))
-    return latex_table(one_line(sheet.title), sheet.grid(one_line), notes, one_line(sheet.caption), sheet.bold)
+    return latex_table(
+        one_line(sheet.title), sheet.grid(one_line), notes, one_line(sheet.caption), sheet.bold
+    )
 
 
 def render_sheets(sheets: Iterable[Sheet], format: str) -> str:

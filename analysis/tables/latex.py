@@ -99,7 +99,13 @@ def _even_groups(sizes: Sequence[int], room: int) -> list[list[int]]:
     return next(groups for less in range(room + 1) if len(groups := _packed(sizes, less)) == fewest)
 
 
-def latex_table(title: str, grid: list[list[str]], notes: Sequence[str], caption: str = "", bold: Collection[tuple[int, int]] = ()) -> str:
+def latex_table(
+    title: str,
+    grid: list[list[str]],
+    notes: Sequence[str],
+    caption: str = "",
+    bold: Collection[tuple[int, int]] = (),
+) -> str:
     """Return the grid as one float, or as several if it is too large for a page.
 
     `grid` must start with its headings, and no text may hold a control character. `caption` follows the

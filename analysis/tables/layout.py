@@ -170,7 +170,9 @@ def measure_notes(measure: Measure) -> list[str]:
     metric, columns = measure.reported, " and ".join(measure.group_columns)
     notes = [f"{metric.title[0].upper()}{metric.title[1:]} is {metric.meaning}."] if metric.meaning else []
     if metric.pools_domains or measure.selecting.pools_domains:
-        notes.append(f"A group is a value of {columns}." if columns else "A group is a class within a domain.")
+        notes.append(
+            f"A group is a value of {columns}." if columns else "A group is a class within a domain."
+        )
     if columns and measure.selecting.pools_domains:
         notes.append("By these groups, a rule picks among the checkpoints that kept their predictions.")
     return notes
@@ -179,12 +181,15 @@ def measure_notes(measure: Measure) -> list[str]:
 def _notes(cells: list[Cell], best: Collection[int]) -> list[str]:
     measure, rule = cells[0].measure, cells[0].rule
     notes = [
-        f"Target in-split {measure.reported.title} in percent, mean over n seeds; {RULES[rule].meaning_by(measure)}.",
+        f"Target in-split {measure.reported.title} in percent, mean over n seeds; "
+        f"{RULES[rule].meaning_by(measure)}.",
         *measure_notes(measure),
         _ERROR_NOTE,
     ]
     if cells[0].row.key.roles.together:
-        notes.append("One trial serves all the targets" + ", and their mean picks it" * (rule == "oracle") + ".")
+        notes.append(
+            "One trial serves all the targets" + ", and their mean picks it" * (rule == "oracle") + "."
+        )
     if best:
         but = ", among the rows that did not see the target" * any(cell.row.key.sees_target for cell in cells)
         notes.append(f"The best mean of each column is marked{but}. That is no test of significance.")

@@ -59,6 +59,11 @@ class TrackingStore:
         """The artifacts' folder, or None to leave that to the user's own store."""
         return str(self.home / "artifacts") if self.ours else None
 
+    @property
+    def server(self) -> str | None:
+        """The address of the user's own server, if the store is one."""
+        return self.uri.rstrip("/") if self.uri.startswith(("http://", "https://")) else None
+
     def prepare(self) -> None:
         """Create the database if it is gone or damaged, and follow the folder if it has moved."""
         database = self.home / "mlflow.db"

@@ -6,6 +6,7 @@ from optdom_core.schema.specs import RunSpec
 
 from ..selection.cells import Cell
 from ..selection.rules import RULES
+from ..tables.explain import chosen_values, drawn_names, draws_of
 from ..tables.formats import entry_text, escape_markdown, markdown_table
 from ..tables.layout import build_tables, entry_of
 
@@ -19,9 +20,20 @@ def sweep_note(cells: Sequence[Cell], link: Callable[[Cell], str | None]) -> str
     return "\n\n".join([hint, *(markdown_table(table, link) for table in build_tables(cells))])
 
 
-def cell_note(cells: Sequence[Cell], link: Callable[[RunSpec], str | None], tables: str | None) -> str:
-    """Return Markdown that links to each rule's and seed's selected trial, and back to `tables`."""
+def cell_note(
+    cells: Sequence[Cell],
+    link: Callable[[RunSpec], str | None],
+    comparison: Callable[[Sequence[RunSpec]], str | None],
+    tables: str | None,
+) -> str:
+    """Return Markdown with each rule's selected trials, and then every draw. Each links to its run.
+
+    `comparison` gives the address at which MLflow compares some trials.
+    """
+    draws, names = [list(draws_of(cell)) for cell in cells], drawn_names(cells[0].row)
     lines = [f"[Back to the tables]({tables})"]
+    if address := comparison([draw.spec for draw in draws[0]]):
+        lines[0] += f" | [Compare all of this cell's draws]({address})"
     for cell in cells:
         lines += ["", f"### {RULES[cell.rule].title}: {escape_markdown(entry_text(entry_of(cell)))}", ""]
         lines += ["| Seed | Accuracy | Selected trial |", "|---|---|---|"]
@@ -29,6 +41,14 @@ def cell_note(cells: Sequence[Cell], link: Callable[[RunSpec], str | None], tabl
             spec = choice.record.spec
             trial = f"[draw {spec.draw}, step {choice.checkpoint.step}]({link(spec)})"
             lines.append(f"| {seed} | {cell.values[seed]:.2f} | {trial} |")
+    for cell, own in zip(cells, draws, strict=True):
+        lines += ["", f"### Every draw: {RULES[cell.rule].title}", ""]
+        lines += ["| Seed | Draw | | Accuracy | Rule's score | Step | Hyperparameters |", "|---" * 7 + "|"]
+        for draw in own:
+            spec, values = draw.spec, escape_markdown(chosen_values(draw.spec, draw.choice, names))
+            number = f"[draw {spec.draw}]({address})" if (address := link(spec)) else f"draw {spec.draw}"
+            texts = [str(spec.seed), number, "**selected**" * draw.selected, *draw.scores(), values]
+            lines.append(f"| {' | '.join(texts)} |")
     return "\n".join(lines)
 
 

@@ -27,8 +27,8 @@ def serve(store: Store, port: int, catch_up: Callable[[], str]) -> None:
     address is printed. Raises UserError if the port cannot be used, or the server stops.
     """
     tracking = TrackingStore.of(store)
-    if tracking.uri.startswith(("http://", "https://")):
-        print(f"{tracking.uri.rstrip('/')}/{catch_up()}")
+    if tracking.server:
+        print(f"{tracking.server}/{catch_up()}")
         return
     try:
         socket.create_server(("127.0.0.1", port)).close()

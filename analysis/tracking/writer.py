@@ -4,29 +4,34 @@ Each run carries a key, and a digest of what was logged to it. The digest is wri
 again skips what is whole and redoes what was cut short.
 """
 
-import re
+import json
 import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from urllib.parse import quote, urlencode
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
 from optdom_core.schema.records import Record
+from optdom_core.schema.roles import USUAL_ROLES
 from optdom_core.schema.seeding import digest
 from optdom_core.schema.specs import RunSpec
 from optdom_core.storage.store import Store
 
 from ..findings.by_experiment import finding_tables
-from ..report import write_report
-from ..results.load import group_rows, load_trials
+from ..report.page import write_report
+from ..results.load import group_rows, shown_trials
 from ..results.rows import RowKey, RowTrials
 from ..selection.cells import Cell, compute_cells, default_rules
+from ..tables.explain import draws_of
 from ..tables.formats import FORMATS, render, render_tables
 from ..tables.layout import group_by
+from .curves import curves
+from .links import cell_key, save_comparisons, trial_key
 from .location import TrackingStore
 from .notes import cell_note, shortened, sweep_note
 
@@ -47,7 +52,7 @@ class Tracker:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        tracking = TrackingStore.of(store)
+        self._tracking = tracking = TrackingStore.of(store)
         tracking.prepare()
         self._client = MlflowClient(tracking.uri)
         self.experiment = self._open_experiment(tracking)
@@ -84,18 +89,31 @@ class Tracker:
         )
         return f"#/experiments/{self.experiment}/runs/{self._runs[key].id}{tab}?workflowType=machine_learning"
 
+    def _comparison(self, specs: Sequence[RunSpec]) -> str | None:
+        """Return the address of MLflow's comparison of those of these trials that are logged, if any is."""
+        runs = [self._runs[key].id for key in map(trial_key, specs) if key in self._runs]
+        query = urlencode(
+            {"runs": json.dumps(runs), "experiments": json.dumps([self.experiment])}, quote_via=quote
+        )
+        return f"#/compare-runs?{query}" if runs else None
+
     def log_everything(self) -> None:
         """Bring MLflow up to date with the folder: every trial, cell and table, and the report."""
-        trials = load_trials(self._store)
+        trials = shown_trials(self._store)
         for trial in trials:
             if trial.record:
                 self.log_trial(trial.record)
         rows = group_rows(trials)
         cells = compute_cells(rows, default_rules(rows))
         self._tag_selected(cells)
+        comparisons = {}
         for (row, target), by_rule in group_by(cells, lambda cell: (cell.row.key, cell.target)).items():
             if target is not None:
                 self._log_cell(self._cell_run(row, (target,)), by_rule)
+                comparisons[cell_key(row, target)] = self._comparison(
+                    [draw.spec for draw in draws_of(by_rule[0])]
+                )
+        save_comparisons(self._tracking, comparisons)
         # The other experiments' cells only group their trials; their figures are in the sweep's tables.
         for key, held_out in {(RowKey.of(t.spec), t.spec.held_out) for t in trials if t.record}:
             if not key.is_domainbed and not (run := self._cell_run(key, held_out)).digest:
@@ -119,12 +137,15 @@ class Tracker:
         identity = {"dataset": spec.dataset, "backbone": spec.backbone, "algorithm": spec.algorithm}
         identity |= {"target": spec.held_out_name, "seed": str(spec.seed), "draw": str(spec.draw)}
         identity |= {"experiment": spec.experiment, "search": spec.search}
+        if spec.roles != USUAL_ROLES:
+            identity |= {"sources": "+".join(spec.sources), "validation_domain": spec.roles.validation}
+            identity |= {"holdout_fraction": str(spec.roles.holdout_fraction)}
         tags = {"trial": spec.id, "status": record.status, "error": (record.error or "")[:4000]}
         shown = ("device", "precision", "host", "versions")
         tags |= {name: str(record.provenance.get(name, "")) for name in shown}
         self._client.log_batch(
             run.id,
-            metrics=[Metric(name, value, end, step) for name, value, step in _curves(record)],
+            metrics=[Metric(name, value, end, step) for name, value, step in curves(record)],
             params=[Param(name, str(value)) for name, value in (identity | spec.hparams).items()],
             tags=[RunTag(name, value) for name, value in tags.items() if value],
         )
@@ -155,10 +176,10 @@ class Tracker:
         run.digest = logged
 
     def _tag_selected(self, cells: Sequence[Cell]) -> None:
-        rules: dict[str, list[str]] = {}
+        rules: dict[str, dict[str, None]] = {}
         for cell in cells:
             for choice in cell.choices.values():
-                rules.setdefault(trial_key(choice.record.spec), []).append(cell.rule)
+                rules.setdefault(trial_key(choice.record.spec), {})[cell.rule] = None
         for key, run in self._runs.items():
             selected = ", ".join(rules[key]) if key in rules else None
             if selected and selected != run.selected:
@@ -168,7 +189,7 @@ class Tracker:
             run.selected = selected
 
     def _log_cell(self, run: _Run, cells: list[Cell]) -> None:
-        note = cell_note(cells, lambda spec: self.page(trial_key(spec)), self.page())
+        note = cell_note(cells, lambda spec: self.page(trial_key(spec)), self._comparison, self.page())
         if run.digest != digest(note):
             now = int(1000 * time.time())
             figures = {
@@ -188,11 +209,12 @@ class Tracker:
         note = sweep_note(cells, lambda cell: cell.target and self.page(cell_key(cell.row.key, cell.target)))
         if findings:
             note = (f"{note}\n\n" if cells else "") + render_tables(findings, "markdown")
-        logged = digest([note, render(cells, "json")])
+        has_predictions = [choice.trial.has_predictions for cell in cells for choice in cell.choices.values()]
+        logged = digest([note, render(cells, "json"), has_predictions])
         if run.digest == logged and self._client.list_artifacts(run.id):
             return
         texts = {_TABLES: note}
-        for format, (ending, _) in FORMATS.items():
+        for format, ending in FORMATS.items():
             for rule, chosen in group_by(cells, lambda cell: cell.rule).items():
                 texts[f"table-{rule}.{ending}"] = render(chosen, format)
             if findings:
@@ -205,39 +227,3 @@ class Tracker:
         self._client.set_tag(run.id, _NOTE, shortened(note, _TABLES))
         self._client.set_experiment_tag(self.experiment, _NOTE, f"[Open the tables]({self.page()})")
         self._seal(run, logged)
-
-
-def trial_key(spec: RunSpec) -> str:
-    """Return the key by which a trial's MLflow run is found again."""
-    return f"trial:{spec.id}"
-
-
-def cell_key(row: RowKey, target: str) -> str:
-    """Return the key by which a cell's MLflow run is found again."""
-    return f"cell:{digest([vars(row), target])}"
-
-
-def _curves(record: Record) -> list[tuple[str, float, int]]:
-    """Return the record's metrics as (name, value, step), with accuracies in percent.
-
-    Domains are numbered too, because MLflow allows few characters in a name, and two names could become
-    alike.
-    """
-    spec, points = record.spec, []
-    names = [
-        f"{number}-{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:100]}" for number, name in enumerate(spec.domains)
-    ]
-    for checkpoint in record.checkpoints:
-        splits = {"in": checkpoint.in_accuracy, "out": checkpoint.out_accuracy}
-        splits = {split: values for split, values in splits.items() if values}
-        accuracy = {"source_out_accuracy": checkpoint.source_accuracy(spec)} if "out" in splits else {}
-        for split, values in splits.items():
-            if len(spec.held_out) == 1:
-                accuracy[f"target_{split}_accuracy"] = values[spec.domains.index(spec.held_out[0])]
-            accuracy |= {f"{split}_accuracy/{name}": value for name, value in zip(names, values, strict=True)}
-        scaled = {name: 100 * value for name, value in accuracy.items()}
-        for name, value in checkpoint.metrics.items():
-            plain = "/".join(re.sub(r"[^A-Za-z0-9_-]", "_", part) or "_" for part in name.split("/"))
-            scaled[plain if plain == name else f"{plain[:200]}-{digest(name)[:4]}"] = value
-        points += [(name, value, checkpoint.step) for name, value in scaled.items()]
-    return points

@@ -34,7 +34,9 @@ def fit_temperature(scores: Tensor, labels: Tensor) -> float:
     if not (scores.numel() and (spread := float(scores.square().mean().sqrt())) > 0):
         return 1.0
     scores, doubt = scores / spread, 1 / (len(scores) + 2)
-    wanted = float((scores * (truth * (1 - doubt) + (1 - truth) * doubt / (truth.shape[1] - 1))).sum(1).mean())
+    wanted = float(
+        (scores * (truth * (1 - doubt) + (1 - truth) * doubt / (truth.shape[1] - 1))).sum(1).mean()
+    )
     # The loss is convex in 1 / T. A Newton step that leaves the interval which is known to hold the optimum
     # gives way to halving that interval.
     low, high, sharpness = 0.0, torch.inf, 1.0

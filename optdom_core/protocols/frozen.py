@@ -68,7 +68,9 @@ class Schedule:
     checkpoint_epochs: int
 
     @classmethod
-    def of(cls, hparams: dict[str, Value], domain_sizes: Sequence[int], fraction: float = OUT_FRACTION) -> Self:
+    def of(
+        cls, hparams: dict[str, Value], domain_sizes: Sequence[int], fraction: float = OUT_FRACTION
+    ) -> Self:
         """Return a trial's schedule. As in DomainBed, an epoch is the smallest in-split of any domain."""
         smallest = min(size - out_split_size(size, fraction) for size in domain_sizes)
         return cls(

@@ -18,7 +18,7 @@ CONFIDENCE_BINS = 15
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Sample:
-    """Some examples with their predictions. With [examples, weightings] `weights`, it is that many samples."""
+    """Examples with their predictions. With [examples, weightings] `weights`, it is that many samples."""
 
     labels: np.ndarray
     predicted: np.ndarray
@@ -61,7 +61,9 @@ class Sample:
         from scipy.sparse import csr_array
 
         count, shares = len(keys), np.ones(len(keys)) if values is None else values.astype(np.float64)
-        return csr_array((shares, (keys, np.arange(count))), (max(size, keys.max() + 1), count)) @ self.weights
+        return (
+            csr_array((shares, (keys, np.arange(count))), (max(size, keys.max() + 1), count)) @ self.weights
+        )
 
     def accuracies(self, keys: np.ndarray, size: int = 0) -> np.ndarray:
         """Return the [keys, weightings] accuracies, with NaN for a key that no example has."""
@@ -119,7 +121,11 @@ class Metric:
         return float(self.values(sample)[0])
 
     def over_domains(
-        self, data: Domains, predicted: Predicted, parts: Sequence[np.ndarray], groups: np.ndarray | None = None
+        self,
+        data: Domains,
+        predicted: Predicted,
+        parts: Sequence[np.ndarray],
+        groups: np.ndarray | None = None,
     ) -> float:
         """Return the mean value over those domains that have one. `parts` has the rows of each domain."""
         parts = [np.concatenate(parts)] if self.pools_domains else parts

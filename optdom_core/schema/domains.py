@@ -51,7 +51,9 @@ class Domains:
         """Return DomainBed's split of each domain for this seed, as row numbers into the whole dataset."""
         splits = Splits(inside={}, outside={})
         for number, (name, rows) in enumerate(self.rows.items()):
-            inside, outside = split_domain(rows.stop - rows.start, domain=number, seed=seed, fraction=fraction)
+            inside, outside = split_domain(
+                rows.stop - rows.start, domain=number, seed=seed, fraction=fraction
+            )
             splits.inside[name], splits.outside[name] = inside + rows.start, outside + rows.start
         return splits
 

@@ -114,4 +114,6 @@ class Record:
     def from_message(cls, message: dict[str, Any]) -> Self:
         """Return the record that `to_message` turned into this data."""
         record = cls.from_json(message["record"])
-        return replace(record, checkpoints=tuple(with_predictions(record.checkpoints, message["predictions"])))
+        return replace(
+            record, checkpoints=tuple(with_predictions(record.checkpoints, message["predictions"]))
+        )

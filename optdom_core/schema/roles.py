@@ -35,7 +35,8 @@ class DomainRoles:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         """Return the roles whose `vars` were stored as JSON."""
-        return cls(**stored | {"together": tuple(stored.get("together", ()))})
+        parsed: dict[str, Any] = {"together": tuple(stored["together"])}
+        return cls(**stored | parsed)
 
 
 USUAL_ROLES = DomainRoles()

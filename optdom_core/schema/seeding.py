@@ -22,7 +22,9 @@ def out_split_size(examples: int, fraction: float = OUT_FRACTION) -> int:
     return int(examples * fraction)
 
 
-def split_domain(examples: int, *, domain: int, seed: int, fraction: float = OUT_FRACTION) -> tuple[np.ndarray, np.ndarray]:
+def split_domain(
+    examples: int, *, domain: int, seed: int, fraction: float = OUT_FRACTION
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the row numbers of a domain's in-split and of its out-split, as DomainBed draws them."""
     order = np.random.RandomState(seed_hash(seed, domain)).permutation(examples)
     held = out_split_size(examples, fraction)

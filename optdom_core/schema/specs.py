@@ -12,7 +12,13 @@ PROTOCOL = 1
 
 Value = bool | int | float | str
 # A spec's JSON, and so its id, leaves out each of these fields while it has the value given here.
-_USUAL = {"experiment": "frozen", "search": "random", "code": "", "prune_below": (), "roles": vars(USUAL_ROLES)}
+_USUAL = {
+    "experiment": "frozen",
+    "search": "random",
+    "code": "",
+    "prune_below": (),
+    "roles": vars(USUAL_ROLES),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +47,8 @@ class DataInfo:
     def from_json(cls, stored: dict[str, Any]) -> Self:
         """Return the description that `to_json` turned into this data."""
         parsed: dict[str, Any] = {name: tuple(stored[name]) for name in ("domains", "sizes", "classes")}
-        return cls(**stored | parsed | {"classes_present": tuple(map(frozenset, stored["classes_present"]))})
+        parsed["classes_present"] = tuple(map(frozenset, stored["classes_present"]))
+        return cls(**stored | parsed)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,7 +130,9 @@ class RunSpec:
 
     def to_json(self) -> dict[str, Any]:
         """Return the spec as plain data, without the optional fields that have their usual values."""
-        stored = {name: getattr(self, name) for name in self.__dataclass_fields__} | {"roles": vars(self.roles)}
+        stored = {name: getattr(self, name) for name in self.__dataclass_fields__} | {
+            "roles": vars(self.roles)
+        }
         return {name: value for name, value in stored.items() if value != _USUAL.get(name)}
 
     @classmethod
@@ -132,5 +141,5 @@ class RunSpec:
         tuples: dict[str, Any] = {
             name: tuple(stored.get(name, ())) for name in ("domains", "held_out", "prune_below")
         }
-        roles = DomainRoles.from_json(stored["roles"]) if "roles" in stored else USUAL_ROLES
-        return cls(**stored | tuples | {"roles": roles})
+        roles: dict[str, Any] = {"roles": DomainRoles.from_json(stored["roles"])} if "roles" in stored else {}
+        return cls(**stored | tuples | roles)

@@ -14,7 +14,10 @@ from .store import Store
 def write_examples(store: Store, examples: Examples) -> None:
     """Write what is known of a dataset's examples, under its fingerprint."""
     columns = examples.columns
-    described: dict[str, Any] = {"info": examples.info.to_json(), "columns": {name: columns[name].names for name in columns}}
+    described: dict[str, Any] = {
+        "info": examples.info.to_json(),
+        "columns": {name: columns[name].names for name in columns},
+    }
     described |= {name: list(getattr(examples, name)) for name in ("names", "files", "hashes")}
     arrays = {
         "labels": examples.labels,

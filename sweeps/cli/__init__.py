@@ -12,14 +12,14 @@ from ..launch.entry import Command, parse_flags, run_program
 # The commands other than the experiments. Each is a module in `commands/`, with `add_flags` and `run`.
 _MODULES = {name: name for name in ("table", "compare", "report", "cell", "status", "log", "ui", "export")}
 _MODULES |= {"predict": "predict", "to-domainbed": "to_domainbed", "data": "data", "features": "features"}
-_MODULES |= {"list": "listing", "job": "job", "try": "try_row"}
+_MODULES |= {"list": "listing", "job": "job", "try": "try_row", "merge": "merge", "drop": "drop"}
 
 
 def commands(wanted: str = "") -> list[Command]:
     """Return the command that has this name, without importing the others, or else every command."""
     if wanted in _MODULES:
         module = import_module(f"optdom.sweeps.commands.{_MODULES[wanted]}")
-        resumes = wanted in ("cell", "features")
+        resumes = wanted in ("cell", "features", "merge")
         return [Command(wanted, str(module.__doc__), module.add_flags, module.run, resumes)]
     from ..commands.experiments import EXPERIMENTS
 

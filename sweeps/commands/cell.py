@@ -1,18 +1,24 @@
 """Rerun one cell of a table, or explain it."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 
-from optdom.analysis.results.load import group_rows, load_rows, load_trials
-from optdom.analysis.selection.cells import default_rules
+from optdom.analysis.results.load import group_rows, is_logs, load_rows, load_trials
+from optdom.analysis.results.rows import RowTrials, Trial
+from optdom.analysis.selection.cells import compute_cell, default_rules
+from optdom.analysis.selection.measures import PLAIN, suited_rows
+from optdom.analysis.selection.rules import RULES
 from optdom.analysis.tables.explain import explain_cell
+from optdom.analysis.tracking.links import comparison_advice
 from optdom_core.errors import UserError
 from optdom_core.interpreter import collector_paused
 from optdom_core.schema.specs import RunSpec
 from optdom_core.storage.store import Store
 
 from ..driver.rerun_cell import as_edited, own_plugins, recorded_precisions, rerun_cell, trial_data
-from ..flags.cell_address import address_flags, find_row, find_target
+from ..flags.cell_address import address_flags, find_row, find_targets
 from ..flags.shared import compute_flags, runs_argument, steps_flag
+from ..flags.table_choices import check_predictions, measure_flags, measure_of
 from ..launch.from_flags import execution_of
 from ..remote.choice import chosen_cluster
 from ..remote.needs import rerun_needs
@@ -26,8 +32,12 @@ def add_flags(parser: ArgumentParser) -> None:
     address_flags(parser)
     parser.add_argument("--seed", type=int, help="only this seed")
     parser.add_argument("--draw", type=int, help="only this draw")
+    parser.add_argument("--explain", action="store_true", help="list every draw with its scores; run nothing")
+    measure_flags(parser)
     parser.add_argument(
-        "--explain", action="store_true", help="show each seed's trial and checkpoint; run nothing"
+        "--predictions",
+        choices=("selected", "all"),
+        help="run only these of the trials that lack predictions; needs no --target",
     )
     parser.add_argument(
         "--try",
@@ -42,15 +52,25 @@ def add_flags(parser: ArgumentParser) -> None:
 def run(flags: Namespace) -> None:
     """Explain the cell, or run its trials again, here or on the cluster."""
     # The folder is read before it is locked, because locking would create one whose name was misspelt.
-    rows = load_rows(flags.runs) if flags.explain else group_rows(load_trials(Store(flags.runs, quiet=True)))
+    is_read = flags.explain and is_logs(flags.runs)
+    rows = (
+        load_rows(flags.runs)
+        if is_read
+        else group_rows(load_trials(Store(flags.runs, quiet=not flags.explain)))
+    )
     row = find_row(rows, flags, flags.backbone)
-    target = find_target(row, flags.target)
+    if (flags.explain or flags.predictions) and not row.key.is_domainbed:
+        flag = "explain" if flags.explain else "predictions"
+        raise UserError(f"--{flag} is for DomainBed's cells, and this is a {row.key.experiment} row")
+    whole_row = flags.predictions and flags.target is None and not flags.sources
+    targets = tuple(row.targets) if whole_row else find_targets(row, flags)
     if flags.explain:
-        if not (row.key.is_domainbed and target):
-            raise UserError(f"--explain is for DomainBed's cells, and this is a {row.key.experiment} row")
-        print(explain_cell(row, target, default_rules([row])))
-        return
-    trials = row.cell_trials(target) if target else row.trials.values()
+        return _explain(row, targets, flags)
+    if measure_of(flags) != PLAIN:
+        raise UserError("--metric and --select-by need --explain: a rerun keeps what every metric needs")
+    trials = row.cell_trials(targets[0]) if targets else list(row.trials.values())
+    if flags.predictions and not (trials := _lacking_predictions(row, targets, flags.predictions)):
+        return print("These trials have their predictions already.")
     trials = [t for t in trials if flags.seed in (None, t.spec.seed) and flags.draw in (None, t.spec.draw)]
     if not (specs := [trial.spec for trial in trials]):
         raise UserError(f"the cell has no such trial; its seeds are {row.seeds}, and its draws {row.draws}")
@@ -64,6 +84,31 @@ def run(flags: Namespace) -> None:
         whereabouts = Store(flags.runs).read_inputs(specs[0].data)
         return run_on_cluster(cluster, flags, rerun_needs(whereabouts, flags.data_dir, kind.files))
     rerun_cell(flags.runs, specs, execution_of(flags, kind, plugins), flags.data_dir)
+
+
+def _explain(row: RowTrials, targets: Sequence[str], flags: Namespace) -> None:
+    measure = measure_of(flags)
+    rules = default_rules(suited_rows([row], measure), measure)
+    check_predictions([compute_cell(row, rule, target, measure) for rule in rules for target in targets])
+    print("\n\n".join(explain_cell(row, target, rules, measure) for target in targets))
+    if not is_logs(flags.runs):
+        print(f"\n{comparison_advice(Store(flags.runs), row.key, targets[0])}")
+
+
+def _lacking_predictions(row: RowTrials, targets: Sequence[str], which: str) -> list[Trial]:
+    """Return the finished trials of these cells that lack predictions: `all`, or those that a rule picks."""
+    rules = [rule for rule in default_rules([row]) if RULES[rule].has_predictions]
+    cells = [compute_cell(row, rule, target) for rule in rules for target in targets]
+    picked = {choice.trial.spec.id for cell in cells for choice in cell.choices.values()}
+    held_out = set(map(row.held_out, targets))
+    return [
+        trial
+        for (domains, _, _), trial in row.trials.items()
+        if domains in held_out
+        and trial.is_scored
+        and (which == "all" or trial.spec.id in picked)
+        and not trial.predictions
+    ]
 
 
 def _try(flags: Namespace, spec: RunSpec) -> None:

@@ -1,14 +1,14 @@
 """Test each row against a baseline, paired by seed and target."""
 
+import shlex
 from argparse import ArgumentParser, Namespace
 
 from optdom.analysis.comparisons.paired import compare
 from optdom.analysis.comparisons.wording import render_comparisons
-from optdom.analysis.results.load import load_rows
-from optdom.analysis.selection.cells import compute_cells, default_rules
+from optdom.analysis.selection.rules import RULES
 from optdom_core.errors import UserError
 
-from ..flags.shared import runs_argument, table_flags
+from ..flags.table_choices import cells_of, rows_of, table_flags
 
 
 def baseline_flag(parser: ArgumentParser) -> None:
@@ -21,22 +21,22 @@ def baseline_flag(parser: ArgumentParser) -> None:
 
 
 def add_flags(parser: ArgumentParser) -> None:
-    """Declare the folder, the baseline, and the tables' rules and format."""
-    runs_argument(parser)
-    baseline_flag(parser)
+    """Declare the folders, the baseline, and the tables' rules and format."""
     table_flags(parser)
+    baseline_flag(parser)
 
 
 def run(flags: Namespace) -> None:
     """Print the comparisons, or raise UserError if the folder has no two rows to compare."""
-    rows = load_rows(flags.runs)
-    cells = compute_cells(rows, list(dict.fromkeys(flags.selection or default_rules(rows))))
+    cells, places = cells_of(rows_of(flags), flags), shlex.join(flags.runs)
     comparisons = compare(cells, flags.baseline) if cells else []
-    if "leave-one-out" in (flags.selection or ()) and all(one.rule != "leave-one-out" for one in comparisons):
-        raise UserError(
-            f"{flags.runs}: leave-one-out selection needs runs that hold out two domains, for a row and for "
-            "its baseline; add them with `sweep --leave-one-out`"
-        )
+    for name in flags.selection or ():
+        if RULES[name].needs[0] and all(one.rule != name for one in comparisons):
+            lack, flag = RULES[name].needs
+            raise UserError(
+                f"{places}: {name} selection needs {lack}, for a row and for its baseline; "
+                f"add them with `sweep {flag}`"
+            )
     if not comparisons:
-        raise UserError(f"{flags.runs}: has nothing to compare; that takes two DomainBed rows on one dataset")
-    print(render_comparisons(comparisons, flags.format), end="")
+        raise UserError(f"{places}: has nothing to compare; that takes two DomainBed rows on one dataset")
+    print(render_comparisons(comparisons, flags.format, bold=flags.bold), end="")

@@ -7,6 +7,7 @@ from optdom.analysis.selection.rules import RULES
 
 from ..flags.cell_address import address_flags
 from ..flags.shared import device_flags, runs_argument
+from ..flags.table_choices import measure_flags
 from .experiments import trial_kind
 
 
@@ -17,8 +18,11 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--all-domains", action="store_true", help="train on every domain; needs no --target")
     parser.add_argument("--seed", type=int, help="default: the first")
     parser.add_argument(
-        "--selection", choices=RULES, default="source", help="the rule that picks the draw and checkpoint"
+        "--selection",
+        choices=RULES,
+        help="what picks the draw and checkpoint; default: source, or validation-domain if there is one",
     )
+    measure_flags(parser, reports=False)
     parser.add_argument("--out", type=Path, required=True, metavar="FILE")
     parser.add_argument("--weights", type=Path, help="the backbone's weights file, if the sweep had one")
     parser.add_argument(

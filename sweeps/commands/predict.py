@@ -43,7 +43,9 @@ def run(flags: Namespace) -> None:
     if flags.backbone and not (model.backbone and "own" in model.backbone.recipe):
         raise UserError(f"--backbone has no use: {flags.model} was not trained on a backbone of your own")
     if model.head.temperature is None:
-        log.warning("%s notes no calibration, so it gives no confidence. Export it again for that.", flags.model)
+        log.warning(
+            "%s notes no calibration, so it gives no confidence. Export it again for that.", flags.model
+        )
     is_npz = any(place.suffix.lower() == ".npz" for place in flags.images)
     if model.scaling or (model.text_column and not is_npz):
         return _label_table(model, flags, device)

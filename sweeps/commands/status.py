@@ -3,8 +3,11 @@
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 
+from optdom.analysis.results.dropped import dropped_ids
 from optdom.analysis.results.load import group_rows, is_logs, load_rows, load_trials
-from optdom.analysis.results.rows import Trial
+from optdom.analysis.results.rows import RowTrials, Trial
+from optdom.analysis.selection.cells import compute_cells, default_rules
+from optdom.analysis.selection.rules import RULES
 from optdom.analysis.tables.formats import one_line
 from optdom.analysis.tables.status import status_report
 from optdom_core.storage.store import Store
@@ -12,6 +15,7 @@ from optdom_core.storage.store import Store
 from ..driver.folder_lock import live_heartbeat
 from ..flags.cell_address import rerun_commands
 from ..flags.shared import runs_argument
+from ..flags.table_choices import lack_of_predictions
 from ..remote.notes import Submission
 from ..scheduling.activity import SlowTrial
 from ..scheduling.progress_bar import age, duration
@@ -30,7 +34,12 @@ def run(flags: Namespace) -> None:
     beat, trials = live_heartbeat(store), load_trials(store)
     logs = log_places(store)
     running = set(beat.running if beat else ())
-    print(status_report(group_rows(trials), running, logs, rerun_commands(store.location)))
+    rows, dropped = group_rows(trials), dropped_ids(store)
+    shown = [row for row in rows if row.key.id not in dropped]
+    print(status_report(shown, running, logs, rerun_commands(store.location)))
+    if aside := [f"{row.key.dataset} {row.label}" for row in rows if row.key.id in dropped]:
+        print(f"\nSet aside, until `optdom drop --undo`: {one_line('; '.join(aside))}")
+    _print_lack_of_predictions(shown)
     if count := sum(trial.spec.id in logs for trial in trials):
         print(
             f"\nWhat {count} trials printed is in {logs_folder(store)}. A file starts with its trial's name."
@@ -47,8 +56,19 @@ def run(flags: Namespace) -> None:
             f"\n{jobs[0]} was sent to a cluster, and may have more results by now. "
             "Its command, run again, fetches them."
         )
-    elif not all(trial.finished for trial in trials):
+    elif not all(trial.finished for row in shown for trial in row.trials.values()):
         print("\nNothing is running. The sweep's command, run again, does what is left.")
+
+
+def _print_lack_of_predictions(rows: Sequence[RowTrials]) -> None:
+    rules = [rule for rule in default_rules(rows) if RULES[rule].has_predictions]
+    lacking = {
+        cell.row.key: cell.row
+        for cell in compute_cells(rows, rules)
+        if not all(choice.trial.has_predictions for choice in cell.choices.values())
+    }
+    if lacking:
+        print(f"\n{lack_of_predictions(list(lacking.values()))}")
 
 
 def _print_slow(slow: Sequence[SlowTrial], trials: Sequence[Trial], logs: Mapping[str, str]) -> None:

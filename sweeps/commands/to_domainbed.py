@@ -37,7 +37,9 @@ def run(flags: Namespace) -> None:
     if others := sorted({row.key.experiment for row in everything if not row.key.is_domainbed}):
         log.warning("DomainBed has no place for these experiments, which are left out: %s", ", ".join(others))
     if others := [row.label for row in everything if _has_other_roles(row)]:
-        log.warning("DomainBed would pool these with its usual protocol, so they are left out: %s", "; ".join(others))
+        log.warning(
+            "DomainBed would pool these with its usual protocol, so they are left out: %s", "; ".join(others)
+        )
     if lacking := states["missing"] + states["failed"]:
         log.warning("%d of the trials have no result, and DomainBed will not mark their cells", lacking)
     if states["pruned"]:

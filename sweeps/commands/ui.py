@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
+from optdom.analysis.tracking.links import DEFAULT_PORT
 from optdom.analysis.tracking.ui import serve
 from optdom_core.storage.store import Store
 
@@ -12,7 +13,7 @@ from .log import log_now
 def add_flags(parser: ArgumentParser) -> None:
     """Declare the folder, and the port of the UI."""
     runs_argument(parser)
-    parser.add_argument("--port", type=int, default=5000)
+    parser.add_argument("--port", type=int, default=DEFAULT_PORT)
 
 
 def run(flags: Namespace) -> None:

@@ -56,7 +56,9 @@ def warn_of_costly_probes(specs: Sequence[RunSpec], source: Source) -> None:
 
 def _fitted_examples(spec: RunSpec, info: DataInfo) -> int:
     sizes = dict(zip(info.domains, info.sizes, strict=True))
-    return sum(sizes[name] - out_split_size(sizes[name], spec.roles.holdout_fraction) for name in spec.sources)
+    return sum(
+        sizes[name] - out_split_size(sizes[name], spec.roles.holdout_fraction) for name in spec.sources
+    )
 
 
 def _fits(spec: RunSpec, info: DataInfo) -> int:

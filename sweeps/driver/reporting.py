@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from optdom.analysis.findings.by_experiment import render_rows
-from optdom.analysis.results.load import group_rows, load_trials
+from optdom.analysis.results.load import group_rows, shown_trials
 from optdom.analysis.results.rows import RowKey, Trial
 from optdom.analysis.tracking.process import TrackingProcess
 from optdom_core.errors import SweepFailed, UserError
@@ -38,8 +38,10 @@ class Reporter(ExitStack):
 
     def print_tables(self, datasets: set[str], asked: Sequence[RunSpec] = ()) -> None:
         """Print these datasets' tables under each rule. Rows in `asked` keep to its seeds and draws."""
-        trials = [trial for trial in load_trials(self._store) if trial.spec.dataset in datasets]
+        trials = [trial for trial in shown_trials(self._store) if trial.spec.dataset in datasets]
         rows = group_rows(_within_budget(trials, asked))
+        if set(map(RowKey.of, asked)) - {row.key for row in rows}:
+            log.warning("Some of these rows are set aside. To show them: optdom drop %s --undo", self._quoted)
         tables = render_rows(rows)
         try:
             print(tables, end="", flush=True)

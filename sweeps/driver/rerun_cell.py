@@ -13,9 +13,9 @@ from optdom_core.plugin_versions import as_version
 from optdom_core.plugins import Plugin
 from optdom_core.protocols.rows import OWN_ROWS
 from optdom_core.protocols.spaces import draw_from
+from optdom_core.schema.examples import Examples
 from optdom_core.schema.records import Checkpoint, Record
 from optdom_core.schema.specs import PROTOCOL, RunSpec
-from optdom_core.schema.examples import Examples
 from optdom_core.storage.example_lists import read_examples, write_examples
 from optdom_core.storage.feature_copies import load_features, load_prompts
 from optdom_core.storage.local_files import cache_home
@@ -75,7 +75,9 @@ def rerun_cell(location: str, specs: Sequence[RunSpec], how: Execution, data_dir
         data = trial_data(store, specs[0], how.trials, data_dir)
         if how.trials.space and not read_examples(store, specs[0].data):
             images = getattr(data, "images", None)
-            write_examples(store, images.examples(data.info) if images else Examples(info=data.info, labels=data.labels))
+            write_examples(
+                store, images.examples(data.info) if images else Examples(info=data.info, labels=data.labels)
+            )
         pairs: list[tuple[Record | None, Record]] = []
         with Reporter(store, mlflow=how.mlflow) as reporter:
 
@@ -134,7 +136,7 @@ def _verdict(pairs: list[tuple[Record | None, Record]]) -> str:
     lines = []
     if changed:
         lines.append(f"The numbers did not repeat: {len(changed)} of {len(compared)} trials changed.")
-        lines += [f"  {new.spec.name}: {_difference(old, new)}" for old, new in changed]
+        lines += [f"  {new.spec.name}: {difference(old, new)}" for old, new in changed]
         lines.append("The table now shows the new records; the old ones are kept in replaced/.")
     elif compared:
         lines.append(f"The numbers repeated exactly, in all {len(compared)} trials that had a record.")
@@ -145,11 +147,12 @@ def _verdict(pairs: list[tuple[Record | None, Record]]) -> str:
     return "\n".join(lines)
 
 
-def _difference(old: Record, new: Record) -> str:
+def difference(old: Record, new: Record) -> str:
+    """Return how a second result of a trial differs from the first."""
     if old.status != new.status:
-        return f"was {old.status}, and is now {new.status}"
+        return f"first {old.status}, then {new.status}"
     gaps = map(accuracy_gap, old.checkpoints, new.checkpoints)
-    places = f"first on {where_it_ran(old)}, now on {where_it_ran(new)}"
+    places = f"first on {where_it_ran(old)}, then on {where_it_ran(new)}"
     return f"accuracies moved by up to {100 * max(gaps, default=0):.2f} points ({places})"
 
 

@@ -6,10 +6,12 @@ from statistics import fmean
 
 from optdom.analysis.results.rows import RowTrials
 from optdom.analysis.selection.cells import compute_cell
-from optdom.analysis.selection.rules import candidates
+from optdom.analysis.selection.measures import PLAIN, Measure
+from optdom.analysis.selection.rules import RULES, candidates
 from optdom_core.errors import UserError
 from optdom_core.messages import log
 from optdom_core.schema.records import Record
+from optdom_core.schema.roles import DomainRoles
 from optdom_core.schema.seeding import digest
 from optdom_core.schema.specs import RunSpec
 
@@ -24,9 +26,9 @@ class Pick:
     record: Record | None = None
 
 
-def pick_cell(row: RowTrials, rule: str, target: str, seed: int) -> Pick:
+def pick_cell(row: RowTrials, rule: str, target: str, seed: int, measure: Measure = PLAIN) -> Pick:
     """Return the trial and step that the table reports for this seed, or raise UserError if it has none."""
-    cell = compute_cell(row, rule, target)
+    cell = compute_cell(row, rule, target, measure)
     if not (choice := cell.choices.get(seed)):
         raise _nothing(row, rule, f"for {target}, seed {seed}")
     if cell.missing:
@@ -34,14 +36,14 @@ def pick_cell(row: RowTrials, rule: str, target: str, seed: int) -> Pick:
     return Pick(choice.record.spec, choice.checkpoint.step, choice.record)
 
 
-def pick_for_all_domains(row: RowTrials, rule: str, seed: int) -> Pick:
+def pick_for_all_domains(row: RowTrials, rule: str, seed: int, measure: Measure = PLAIN) -> Pick:
     """Return the hyperparameters and step with the rule's best mean score over the held-out domains."""
     margins: dict[tuple[int, int, str], list[float]] = defaultdict(list)
     specs = {}
     for target in row.targets:
         scored = {}
         for draw in row.draws:
-            for choice in candidates(row, rule, target, seed, draw):
+            for choice in candidates(row, rule, target, seed, draw, measure):
                 # Ties go to the later draw and the earlier step, as in a table.
                 key = draw, -choice.checkpoint.step, digest(choice.record.spec.hparams)
                 scored[key], specs[key] = choice.score, choice.record.spec
@@ -57,9 +59,10 @@ def pick_for_all_domains(row: RowTrials, rule: str, seed: int) -> Pick:
         return len(margins[key]) if row.key.search == "random" else 0, round(fmean(margins[key]), 12), key
 
     best = max(margins, key=merit)
-    return Pick(replace(specs[best], held_out=(), prune_below=()), -best[1])
+    roles = DomainRoles(holdout_fraction=row.key.roles.holdout_fraction)
+    return Pick(replace(specs[best], held_out=(), prune_below=(), roles=roles), -best[1])
 
 
 def _nothing(row: RowTrials, rule: str, where: str) -> UserError:
-    needs = " That rule needs a sweep with --leave-one-out." * (rule == "leave-one-out" and not row.has_pairs)
+    needs = "" if RULES[rule].allowed(row) else f" That rule needs a sweep with {RULES[rule].needs[1]}."
     return UserError(f"{row.label} has no finished trial {where} that {rule} selection can pick.{needs}")

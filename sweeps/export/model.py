@@ -9,6 +9,9 @@ from statistics import fmean
 
 from optdom.analysis.results.load import group_rows, load_trials
 from optdom.analysis.results.rows import RowTrials
+from optdom.analysis.selection.cells import compute_cell
+from optdom.analysis.selection.measures import suited_rows
+from optdom.analysis.selection.rules import own_rule
 from optdom.trainables.devices import local_device
 from optdom.trainables.export.model_file import ModelFile
 from optdom.trainables.export.packed_backbone import pack_backbone
@@ -22,7 +25,8 @@ from optdom_core.storage.store import Store
 
 from ..driver.rerun_cell import accuracy_gap, own_plugins, recorded_precisions, trial_data, where_it_ran
 from ..driver.trial_kind import TrialKind
-from ..flags.cell_address import find_row, find_target
+from ..flags.cell_address import find_row, find_targets
+from ..flags.table_choices import check_rule, lack_of_predictions, measure_of
 from .backbone import NamedBackbone, frozen_backbone, text_column
 from .choice import Pick, pick_cell, pick_for_all_domains
 
@@ -36,7 +40,8 @@ def export_model(flags: Namespace, trial_kind: Callable[[str], TrialKind]) -> No
     trials = trial_kind(row.key.experiment)
     if not trials.retrain:
         raise UserError(f"only frozen and end-to-end rows are exported, and this is a {trials.name} row")
-    pick = _pick(flags, row)
+    rule = flags.selection or own_rule(row)
+    pick = _pick(flags, row, rule)
     spec = pick.spec
     if own_plugins(spec, flags.algorithm, flags.runs) and row_named(spec.algorithm).whole_method:
         raise UserError(f"{spec.algorithm} builds its own networks, and a model file holds no code")
@@ -69,7 +74,8 @@ def export_model(flags: Namespace, trial_kind: Callable[[str], TrialKind]) -> No
         text_column=text_column(store, data, backbone),
         training={
             "trial": spec.to_json(),
-            "selection": flags.selection,
+            "selection": rule,
+            "select_by": flags.select_by,
             "step": point.step,
             "in_accuracy": point.in_accuracy,
             "out_accuracy": point.out_accuracy,
@@ -100,17 +106,24 @@ def _row_and_backbone(flags: Namespace, rows: list[RowTrials]) -> tuple[RowTrial
     return find_row(rows, flags, label if fold_name(label) in labels else None), named
 
 
-def _pick(flags: Namespace, row: RowTrials) -> Pick:
+def _pick(flags: Namespace, row: RowTrials, rule: str) -> Pick:
     if row.key.protocol != PROTOCOL:
         raise UserError(f"the row was run under protocol {row.key.protocol}, and this optdom runs {PROTOCOL}")
-    if flags.all_domains == (flags.target is not None):
+    is_named = flags.target is not None or flags.sources or row.key.roles.together
+    if not (flags.all_domains or is_named) or (flags.all_domains and flags.target is not None):
         raise UserError(f"give either --all-domains or --target, one of {', '.join(row.targets)}")
     seed = row.seeds[0] if flags.seed is None else flags.seed
     if seed not in row.seeds:
         raise UserError(f"--seed {seed}: the row's seeds are {', '.join(map(str, row.seeds))}")
+    check_rule(rule, measure := measure_of(flags))
+    targets = row.targets if flags.all_domains else find_targets(row, flags)
+    suited_rows([row], measure)
+    if any(compute_cell(row, rule, target, measure).lacking for target in targets):
+        raise UserError(lack_of_predictions([row], every_draw=True))
     if flags.all_domains:
-        return pick_for_all_domains(row, flags.selection, seed)
-    return pick_cell(row, flags.selection, str(find_target(row, flags.target)), seed)
+        return pick_for_all_domains(row, rule, seed, measure)
+    # Targets that are held out together share one model.
+    return pick_cell(row, rule, targets[0], seed, measure)
 
 
 def _verdict(pick: Pick, found: Checkpoint, as_trained: Checkpoint) -> str:
@@ -119,15 +132,19 @@ def _verdict(pick: Pick, found: Checkpoint, as_trained: Checkpoint) -> str:
             f"Mean out-split accuracy {fmean(found.out_accuracy):.1%}. It trained on every domain, "
             "so this says nothing of a new one: the table does."
         )
-    target = pick.spec.held_out[0]
-    number = pick.spec.domains.index(target)
+    spec = pick.spec
+
+    def on_targets(point: Checkpoint) -> float:
+        return fmean(point.in_accuracy[spec.domains.index(name)] for name in spec.held_out)
+
     recorded = next(point for point in pick.record.checkpoints if point.step == pick.step)
-    accuracy = f"Accuracy on {target}'s in-split: {found.in_accuracy[number]:.2%}"
+    subject = "Mean accuracy" if spec.roles.together else "Accuracy"
+    accuracy = f"{subject} on {spec.held_out_name}'s in-split: {on_targets(found):.2%}"
     if not (gap := accuracy_gap(found, recorded)):
         return f"{accuracy}. Every split's accuracy is the recorded one."
     if not accuracy_gap(as_trained, recorded):
         return (
-            f"{accuracy}; the record has {recorded.in_accuracy[number]:.2%}. The trial repeated exactly "
+            f"{accuracy}; the record has {on_targets(recorded):.2%}. The trial repeated exactly "
             f"({where_it_ran(pick.record)}), and the file's plain float32 rounds differently."
         )
     log.warning(
@@ -136,4 +153,4 @@ def _verdict(pick: Pick, found: Checkpoint, as_trained: Checkpoint) -> str:
         100 * gap,
         where_it_ran(pick.record),
     )
-    return f"{accuracy}; the record has {recorded.in_accuracy[number]:.2%}."
+    return f"{accuracy}; the record has {on_targets(recorded):.2%}."

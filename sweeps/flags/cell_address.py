@@ -11,17 +11,19 @@ from optdom_core.errors import UserError, unknown_name
 from optdom_core.plugin_versions import reference_for
 from optdom_core.plugins import Plugin
 from optdom_core.protocols.benchmarks import benchmark_named
-from optdom_core.protocols.names import fold_name, names_meant
+from optdom_core.protocols.names import domains_meant, fold_name, names_meant
+from optdom_core.schema.roles import USUAL_ROLES
 from optdom_core.schema.specs import RunSpec
 
 from .set_values import parse_settings
-from .shared import set_flag
+from .shared import role_flags, set_flag
 
 
 def address_flags(parser: ArgumentParser) -> None:
-    """Declare the flags that name one cell, for `find_row` and `find_target` to read."""
+    """Declare the flags that name one cell, for `find_row` and `find_targets` to read."""
     parser.add_argument("--algorithm", required=True, help="the row's name, or your own as FILE.py:OBJECT")
-    parser.add_argument("--target", help="the held-out domain")
+    parser.add_argument("--target", help="the held-out domain, or several as a+b")
+    role_flags(parser)
     for name in ("dataset", "backbone", "experiment", "search"):
         parser.add_argument(f"--{name}", help="needed if the folder has several")
     set_flag(parser, "picks among rows that differ in their settings")
@@ -42,32 +44,82 @@ def find_row(rows: Sequence[RowTrials], flags: Namespace, backbone: str | None) 
     rows = _narrow(rows, "backbone", backbone)
     rows = _narrow(rows, "experiment", flags.experiment)
     rows = _narrow(rows, "search", flags.search)
-    specs = [next(iter(row.trials.values())).spec for row in rows]
+    rows = _with_roles(rows, flags)
+    specs = [row.any_spec for row in rows]
     known = {name: value for spec in specs for name, value in (spec.hparams | spec.settings).items()}
     settings = parse_settings(flags.set, known)
     exact = [row for row in rows if dict(row.key.settings) == settings]
     matches = exact or [row for row in rows if dict(row.key.settings).items() >= settings.items()]
+    matches = _with_fewest_roles(matches)
     if len(matches) != 1:
         choices = "; ".join(f"{row.key.dataset} ({row.key.backbone}) {row.label}" for row in rows)
         raise UserError(
-            f"{len(matches)} rows match. Pick one with --dataset, --backbone, --experiment, --search "
-            f"or --set: {choices}"
+            f"{len(matches)} rows match. Pick one with --dataset, --backbone, --experiment, --search, --set "
+            f"or the flags of the domains' roles: {choices}"
         )
     return matches[0]
 
 
-def find_target(row: RowTrials, name: str | None) -> str | None:
-    """Return the row's held-out domain that has this name, or raise UserError.
+def find_targets(row: RowTrials, flags: Namespace) -> tuple[str, ...]:
+    """Return the row's held-out domains that the flags name, or raise UserError.
 
-    Only a row outside DomainBed's protocol may be given no name. The result is then None, for the whole row.
+    A row that holds out several together needs no --target, and nor does one outside DomainBed's protocol,
+    for which the result is then empty.
     """
+    together, name = row.key.roles.together, flags.target
+    if name is None and flags.sources:
+        trained = {domain for word in flags.sources for domain in domains_meant(word, row.key.domains)}
+        return tuple(target for target in row.targets if target not in trained)
     if name is None:
-        if row.key.is_domainbed:
+        if row.key.is_domainbed and not together:
             raise UserError(f"give --target: one of {', '.join(row.targets)}")
-        return None
-    if len(meant := names_meant(name, row.targets)) != 1:
+        return together
+    if len(meant := domains_meant(name, row.targets)) != 1 and not (meant and meant == together):
         raise unknown_name("target", name, row.targets)
-    return meant[0]
+    return meant
+
+
+def _with_roles(rows: Sequence[RowTrials], flags: Namespace) -> list[RowTrials]:
+    """Return the rows that have the roles which the flags give, or raise UserError if there is none."""
+
+    def fits(row: RowTrials) -> bool:
+        roles, domains = row.key.roles, row.key.domains
+        named = [domains_meant(word, domains) for word in flags.sources]
+        return all(
+            [
+                flags.holdout_fraction in (None, roles.holdout_fraction),
+                flags.validation_domain is None
+                or names_meant(flags.validation_domain, domains) == [roles.validation],
+                not named
+                or (
+                    all(named) and _trains_on(row, {name for group in named for name in group}, flags.target)
+                ),
+            ]
+        )
+
+    def serves(row: RowTrials) -> bool:
+        meant = domains_meant(flags.target or "", row.key.domains)
+        return meant == row.key.roles.together if len(meant) > 1 else set(meant) <= set(row.targets)
+
+    if not (fitting := list(filter(fits, rows))):
+        raise UserError(
+            f"no row gives the domains those roles. Choose from: {'; '.join(row.label for row in rows)}"
+        )
+    return list(filter(serves, fitting)) or fitting
+
+
+def _trains_on(row: RowTrials, sources: set[str], target: str | None) -> bool:
+    targets = row.targets if target is None else domains_meant(target, row.targets)
+    return any(
+        set(row.key.domains) - {*row.held_out(each), row.key.roles.validation} == sources for each in targets
+    )
+
+
+def _with_fewest_roles(rows: Sequence[RowTrials]) -> list[RowTrials]:
+    """A role that no flag names is the usual one, if some row has that."""
+    for role, usual in vars(USUAL_ROLES).items():
+        rows = [row for row in rows if getattr(row.key.roles, role) == usual] or rows
+    return list(rows)
 
 
 def _with_algorithm(rows: Sequence[RowTrials], word: str) -> list[RowTrials]:
@@ -88,14 +140,33 @@ def rerun_commands(location: str) -> Callable[[RunSpec], str]:
     """Return a function that gives the `optdom cell` command which runs a trial again, quoted for a shell."""
     # Naming a user's code reads all of its files, and a broken row fails in every trial.
     reference = cache(partial(reference_for, location))
-    return lambda spec: _rerun_command(location, spec, reference(spec.algorithm, spec.algorithm_code))
+
+    def command(spec: RunSpec) -> str:
+        place = {"target": spec.held_out[0]} if spec.held_out else {}
+        place |= {"seed": str(spec.seed), "draw": str(spec.draw)}
+        return _command(location, spec, reference(spec.algorithm, spec.algorithm_code), place)
+
+    return command
 
 
-def _rerun_command(location: str, spec: RunSpec, algorithm: str) -> str:
-    flags = {"dataset": spec.dataset, "backbone": spec.backbone, "algorithm": algorithm}
-    flags |= {"target": spec.held_out[0]} if spec.held_out else {}
-    flags |= {"experiment": spec.experiment, "search": spec.search}
-    flags |= {"seed": str(spec.seed), "draw": str(spec.draw)}
+def cell_commands(rows: Sequence[RowTrials], lacking: str) -> list[str]:
+    """Return `optdom cell --predictions` for each row that lies in an output folder."""
+    commands = []
+    for row in rows:
+        if kept := next((trial.kept for trial in row.trials.values() if trial.kept), None):
+            spec, location = row.any_spec, kept.store.location
+            algorithm = reference_for(location, spec.algorithm, spec.algorithm_code)
+            commands.append(_command(location, spec, algorithm, {"predictions": lacking}))
+    return commands
+
+
+def _command(location: str, spec: RunSpec, algorithm: str, further: dict[str, str]) -> str:
+    flags, roles = {"dataset": spec.dataset, "backbone": spec.backbone, "algorithm": algorithm}, spec.roles
+    flags |= {"experiment": spec.experiment, "search": spec.search} | further
+    flags |= {"target": "+".join(roles.together)} if roles.together else {}
+    flags |= {"validation-domain": roles.validation} if roles.validation else {}
+    if roles.holdout_fraction != USUAL_ROLES.holdout_fraction:
+        flags["holdout-fraction"] = str(roles.holdout_fraction)
     words = ["optdom", "cell", location]
     for flag, value in flags.items():
         words += [f"--{flag}={value}"] if value.startswith("-") else [f"--{flag}", value]

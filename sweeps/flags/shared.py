@@ -4,21 +4,10 @@ import argparse
 import os
 from pathlib import Path
 
-from optdom.analysis.selection.rules import RULES
-from optdom.analysis.tables.formats import FORMATS
-
 
 def runs_argument(parser: argparse.ArgumentParser) -> None:
     """Declare RUNS, the output folder that a command reads."""
     parser.add_argument("runs", metavar="RUNS", help="a sweep's output folder or URI")
-
-
-def table_flags(parser: argparse.ArgumentParser) -> None:
-    """Declare --selection and --format, which say which tables are printed, and how."""
-    parser.add_argument(
-        "--selection", nargs="+", choices=RULES, help="default: every rule that the runs allow"
-    )
-    parser.add_argument("--format", choices=FORMATS, default="text")
 
 
 def data_dir_flag(parser: argparse._ActionsContainer, summary: str, *, may_be_empty: bool = True) -> None:
@@ -193,13 +182,22 @@ def out_of(flags: argparse.Namespace) -> str:
 def role_flags(parser: argparse._ActionsContainer) -> None:
     """Declare the flags that give the domains other roles than DomainBed's, or name a cell that has those."""
     parser.add_argument(
-        "--sources", nargs="+", default=[], metavar="DOMAIN", help="the only domains to train on; all others are targets"
+        "--sources",
+        nargs="+",
+        default=[],
+        metavar="DOMAIN",
+        help="the only domains to train on; all others are targets",
     )
     parser.add_argument(
-        "--validation-domain", metavar="DOMAIN", help="a domain that selects, and is neither trained on nor tested"
+        "--validation-domain",
+        metavar="DOMAIN",
+        help="a domain that selects, and is neither trained on nor tested",
     )
     parser.add_argument(
-        "--holdout-fraction", type=float, metavar="F", help="the out-split's share of each domain; usually 0.2"
+        "--holdout-fraction",
+        type=float,
+        metavar="F",
+        help="the out-split's share of each domain; usually 0.2",
     )
 
 
@@ -216,7 +214,11 @@ def grid_flags(parser: argparse.ArgumentParser, algorithms: tuple[str, ...]) -> 
     grid.add_argument("--hparams", type=int, metavar="N", help="hyperparameter draws; default: 10")
     grid.add_argument("--seeds", type=int, metavar="N", help="default: 5")
     grid.add_argument(
-        "--targets", nargs="+", default=[], metavar="DOMAIN", help="default: each domain in turn; a+b holds out both together"
+        "--targets",
+        nargs="+",
+        default=[],
+        metavar="DOMAIN",
+        help="default: each domain in turn; a+b holds out both together",
     )
     role_flags(grid)
     grid.add_argument(

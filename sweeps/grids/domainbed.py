@@ -75,7 +75,9 @@ class Grid:
                 "--leave-one-out needs the same draws in every run, and a search gives each its own"
             )
         if not 0 < self.holdout_fraction < 1:
-            raise UserError(f"--holdout-fraction must be between 0 and 1, such as 0.2, not {self.holdout_fraction:g}")
+            raise UserError(
+                f"--holdout-fraction must be between 0 and 1, such as 0.2, not {self.holdout_fraction:g}"
+            )
         if self.sources and self.targets:
             raise UserError("--sources makes every other domain a target, so give either it or --targets")
         for name in self.algorithms:
@@ -125,7 +127,9 @@ class Grid:
 
     def _hold_outs(self, info: DataInfo) -> list[HoldOut]:
         roles = roles_on(info, self.validation_domain, self.holdout_fraction)
-        groups = [all_but(self.sources, info, roles)] if self.sources else target_groups(self.targets, info, roles)
+        groups = (
+            [all_but(self.sources, info, roles)] if self.sources else target_groups(self.targets, info, roles)
+        )
         return hold_outs(groups, info, roles, leave_one_out=self.leave_one_out)
 
     def trials(self, info: DataInfo, algorithm: str, hold_out: HoldOut) -> Iterator[RunSpec]:
@@ -181,7 +185,9 @@ def _check_cell(info: DataInfo, algorithm: str, hold_out: HoldOut) -> None:
     sources = [classes for domain, classes in present.items() if domain not in held_out]
     if not sources:
         is_pair = len(held_out) == 2 and not hold_out.roles.together
-        raise UserError(f"{where}: no source domain is left" + "; --leave-one-out needs three domains" * is_pair)
+        raise UserError(
+            f"{where}: no source domain is left" + "; --leave-one-out needs three domains" * is_pair
+        )
     if row.needs_prompts and info.prompts is None:
         raise UserError(
             f"{info.name}: zero-shot needs a backbone with a text tower, or stored features with `prompts`; "

@@ -36,7 +36,9 @@ def grids_from_flags(
             leave_one_out=flags.leave_one_out,
             sources=tuple(flags.sources),
             validation_domain=flags.validation_domain,
-            holdout_fraction=usual.holdout_fraction if flags.holdout_fraction is None else flags.holdout_fraction,
+            holdout_fraction=usual.holdout_fraction
+            if flags.holdout_fraction is None
+            else flags.holdout_fraction,
             search="optuna-pruned" if flags.prune else flags.search,
             settings={name: value for name, value in usual.settings.items() if name in own} | settings,
         )

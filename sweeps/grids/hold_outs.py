@@ -23,7 +23,9 @@ def check_targets(targets: Sequence[str], datasets: Sequence[DataInfo]) -> None:
     """Refuse a target that no dataset has. A dataset that lacks it is passed over."""
     for target in targets:
         if not any(domains_meant(target, info.domains) for info in datasets):
-            raise unknown_name("target", target, dict.fromkeys(name for info in datasets for name in info.domains))
+            raise unknown_name(
+                "target", target, dict.fromkeys(name for info in datasets for name in info.domains)
+            )
 
 
 def roles_on(info: DataInfo, validation: str | None, fraction: float) -> DomainRoles:
@@ -34,7 +36,8 @@ def roles_on(info: DataInfo, validation: str | None, fraction: float) -> DomainR
     size, smallest = min(zip(info.sizes, info.domains, strict=True))
     if not out_split_size(size, fraction):
         raise UserError(
-            f"--holdout-fraction {fraction:g} leaves {info.name}'s {smallest} no out-split: it has {size} examples"
+            f"--holdout-fraction {fraction:g} leaves {info.name}'s {smallest} no out-split: "
+            f"it has {size} examples"
         )
     return DomainRoles(validation=meant[0], holdout_fraction=fraction)
 

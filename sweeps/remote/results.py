@@ -16,7 +16,15 @@ from .notes import Submission
 from .ssh import Link
 from .transfer import merge
 
-_SMALL: tuple[str, ...] = ("plan.json", "records/*", "failures/*", "logs/*.txt", "inputs/*", "code/*", "features/*.json")
+_SMALL: tuple[str, ...] = (
+    "plan.json",
+    "records/*",
+    "failures/*",
+    "logs/*.txt",
+    "inputs/*",
+    "code/*",
+    "features/*.json",
+)
 _SMALL += ("examples/*", "predictions/*")
 _FEATURES, _ENCODERS = "features/*.npz", "encoders/*"
 

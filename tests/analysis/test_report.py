@@ -11,7 +11,7 @@ from helpers import made_up
 from made_up_rows import ODD_NAMES, accuracy_rows, accuracy_trials, stored, trial
 from optdom.analysis.comparisons.budget_curves import draw_curves, winning_chances
 from optdom.analysis.comparisons.summaries import budget_sheet, gap_sheets, worst_domain_sheets
-from optdom.analysis.report import write_report
+from optdom.analysis.report.page import write_report
 from optdom.analysis.results.load import group_rows
 from optdom.analysis.results.rows import Trial
 from optdom.analysis.selection.cells import compute_cells

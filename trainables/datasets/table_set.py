@@ -12,8 +12,8 @@ from optdom_core.errors import UserError
 from optdom_core.messages import log
 from optdom_core.schema.columns import Column
 from optdom_core.schema.domains import DomainSet, array_digest
-from optdom_core.schema.seeding import digest
 from optdom_core.schema.examples import MOST_GROUPS, Examples, Grouping, groupings
+from optdom_core.schema.seeding import digest
 from optdom_core.schema.specs import DataInfo
 
 from ..readers.base import Found, some
@@ -116,7 +116,7 @@ def _row_names(table: Cells) -> Sequence[str | int]:
 
 def _groups(table: Cells, roles: Roles, order: np.ndarray) -> dict[str, Grouping]:
     passed_over = {roles.text, *(roles.features if len(roles.features) > _MOST_FEATURES_AS_GROUPS else ())}
-    groups = {}
+    groups: dict[str, Grouping] = {}
     for at, heading in enumerate(table.header):
         # A column of lists or bytes has no text, and may have been dropped for that reason.
         with suppress(UserError):

@@ -76,7 +76,11 @@ class ModelFile:
         with reading_own_file(path, key=_KEY, version=FORMAT, kind=kind) as (header, metadata, tensors):
             if metadata["checksum"] != _checksum(metadata[_KEY], tensors):
                 raise ValueError("its checksum does not match")
-            head = Head(tensors=below("head", tensors), rescaling=header["rescaling"], temperature=header.get("temperature"))
+            head = Head(
+                tensors=below("head", tensors),
+                rescaling=header["rescaling"],
+                temperature=header.get("temperature"),
+            )
             if head.scores(torch.zeros(1, head.width)).shape[1] != len(header["classes"]):
                 raise ValueError("its classifier and its class names differ in number")
             named = header["backbone"]

@@ -132,7 +132,7 @@ def names_in(file: Path, table: Any, column: str) -> list[str | None]:
 
 
 def _plain_columns(file: Path, table: Any) -> dict[str, list[str | None]]:
-    """Return the columns that hold one name or number a row. Training needs none, so a bad one is no error."""
+    """Return the columns that hold one name or number a row. A bad one is only left out."""
     columns = {}
     for field in table.schema_arrow:
         if not field.type.num_fields and "binary" not in str(field.type):

@@ -45,7 +45,13 @@ class Source:
     @classmethod
     def holding(cls, data: DomainSet) -> "Source":
         """Return a Source for features that are in memory already."""
-        return cls(data.info, lambda device: data, lambda: data.prompts, width=data.width, examples=lambda info: Examples(info=info, labels=data.labels))
+        return cls(
+            data.info,
+            lambda device: data,
+            lambda: data.prompts,
+            width=data.width,
+            examples=lambda info: Examples(info=info, labels=data.labels),
+        )
 
     def save_whereabouts(self, store: Store) -> None:
         """Note in the output folder where the data was found, if it is data that the folder cannot keep."""

@@ -13,7 +13,14 @@ from torch import nn
 from optdom_core.messages import log
 from optdom_core.protocols.keeping import thinned
 from optdom_core.schema.domains import Domains
-from optdom_core.schema.records import Checkpoint, Record, Status, predictions_to_json, should_prune, with_predictions
+from optdom_core.schema.records import (
+    Checkpoint,
+    Record,
+    Status,
+    predictions_to_json,
+    should_prune,
+    with_predictions,
+)
 from optdom_core.schema.specs import RunSpec
 
 from .context import Context
@@ -124,7 +131,12 @@ class Progress:
 
 
 def fit(
-    specs: Sequence[RunSpec], course: Course, learner: Learner, evaluate: Evaluate, context: Context, data: Domains | None = None
+    specs: Sequence[RunSpec],
+    course: Course,
+    learner: Learner,
+    evaluate: Evaluate,
+    context: Context,
+    data: Domains | None = None,
 ) -> list[Record]:
     """Train the learner's trials through the course, and return their records in the order of `specs`.
 

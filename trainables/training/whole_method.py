@@ -140,7 +140,11 @@ class WholeMethodLearner(ResumableLearner):
     def running_state(self, steps_done: int, checkpoints: list[Checkpoint]) -> dict[str, Any]:
         """Return all that the object holds and the summed losses, with the trial's progress."""
         own = {"objects": capture(self.method, self._device), "totals": self._totals}
-        return {"learner": own, "steps_done": steps_done, "checkpoints": [each.to_json() for each in checkpoints]}
+        return {
+            "learner": own,
+            "steps_done": steps_done,
+            "checkpoints": [each.to_json() for each in checkpoints],
+        }
 
     def resume(self, state: dict[str, Any]) -> tuple[int, list[Checkpoint]]:
         """Restore what `running_state` returned, from any device."""

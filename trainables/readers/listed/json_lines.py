@@ -39,7 +39,8 @@ class JsonLinesReader(HeadedReader):
                 listing.problems.append(f"{part}, line {line}: needs one path, label and domain, not a list")
             else:
                 plain = (pair for pair in zip(header, cells, strict=True) if pair[1] != _NESTED)
-                yield Row(line, *picked)._replace(cells=tuple(plain))
+                path, label, domain = picked
+                yield Row(line, path, label, domain, tuple(plain))
 
 
 # This stands for a list or an object, which only an unused key may hold.

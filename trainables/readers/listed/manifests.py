@@ -51,7 +51,8 @@ class ManifestReader(HeadedReader):
                 if problem:
                     listing.problems.append(f"{part}, line {line}: {problem}")
                 elif picked:
-                    yield Row(line, *picked)._replace(cells=tuple(zip(header, cells, strict=False)))
+                    path, label, domain = picked
+                    yield Row(line, path, label, domain, tuple(zip(header, cells, strict=False)))
         except csv.Error as error:
             listing.problems.append(f"{part}, line {last + 1}: {error}; is a quote left open?")
 
