@@ -154,5 +154,5 @@ def gather_ablations(rows: Sequence[RowTrials]) -> list[Ablation]:
         details += [f"data {key.data[:8]}"] * any(other.data != key.data for other in namesakes)
         details += [f"protocol {key.protocol}"] * any(other.protocol != key.protocol for other in namesakes)
         ablation.detail = " ".join(details)
-        ablation.suffix = f"-{digest(vars(key))[:8]}" if len(ablations) > 1 else ""
+        ablation.suffix = f"-{digest(key.to_json())[:8]}" if len(ablations) > 1 else ""
     return sorted(ablations.values(), key=lambda ablation: ablation.name)

@@ -69,19 +69,14 @@ def plot_reliability(cells: Sequence[Cell], path: Path) -> None:
 
 def plot_training(cells: Sequence[Cell], path: Path) -> None:
     """Save the curves of one row's selected trials: their accuracies on each target, and their losses."""
-    choices = {choice.trial.spec.id: choice for cell in cells for choice in cell.choices.values()}
+    records = {choice.trial.spec.id: choice.record for cell in cells for choice in cell.choices.values()}
+    logged = [[(each.step, each.metrics) for each in record.checkpoints] for record in records.values()]
+    # A stack logs the terms of its loss, and not their sum.
+    name = "loss" if "loss" in logged[0][0][1] else "objective"
     losses = [
-        curve
-        for choice in choices.values()
-        if (
-            curve := [
-                (each.step, each.metrics["loss"])
-                for each in choice.record.checkpoints
-                if "loss" in each.metrics
-            ]
-        )
+        curve for own in logged if (curve := [(step, each[name]) for step, each in own if name in each])
     ]
-    titles = [*(str(cell.target) for cell in cells), *["Training loss"] * bool(losses)]
+    titles = [*(str(cell.target) for cell in cells), *[f"Training {name}"] * bool(losses)]
     with _panels(path, titles, ["The rule's score", "Target"], ("Step", "Accuracy (%)")) as panels:
         for axes, cell in zip(panels, cells, strict=False):
             for seed, choice in cell.choices.items():
@@ -94,6 +89,7 @@ def plot_training(cells: Sequence[Cell], path: Path) -> None:
                         steps, own, markevery=picked, markersize=5, linewidth=1, alpha=0.8, **look(number)
                     )
         for curve in losses:
+            panels[-1].set_ylabel("")
             panels[-1].plot(*zip(*curve, strict=True), color="grey", linewidth=1, alpha=0.8)
 
 
@@ -120,9 +116,8 @@ def plot_setting(curves: Sequence[SettingCurve], path: Path) -> None:
                 if points := sorted(
                     (places[value], cell.mean, cell.stderr or 0) for value, cell in curve.points.get(rule, [])
                 ):
-                    axes.errorbar(
-                        *zip(*points, strict=True), linestyle="-" if is_numeric else "none", **look(number)
-                    )
+                    across, means, errors = zip(*points, strict=True)
+                    axes.errorbar(across, means, errors, linestyle="-" if is_numeric else "", **look(number))
         for axes in panels[1:]:
             axes.sharey(panels[0])
         panels[0].autoscale(axis="y")

@@ -17,7 +17,9 @@ def prediction_sections(
     confusions: Sequence[Confusion], folder: Path, pictures: Pictures, group_columns: tuple[str, ...]
 ) -> list[Section]:
     """Return the sections on the cells that have predictions, and save their plots in `folder`."""
-    metrics, classes, matrices, calibration, mistakes = Part(), [], [], [], []
+    metrics, classes, calibration = Part(), [], []
+    matrices: list[Part] = []
+    mistakes: list[Part] = []
     tables = group_by(confusions, lambda one: one.cell.row.key.dataset_key)
     for number, table in enumerate(tables.values(), 1):
         cells, by_row = [one.cell for one in table], group_by(table, lambda one: one.cell.row.key).values()
@@ -43,7 +45,7 @@ def prediction_sections(
         Section(
             "Confusion",
             matrices,
-            "Each line is a true class, with the percent of its examples given to each class, over all seeds.",
+            "Each line is a true class, and shows the percent of it given to each class, over all seeds.",
         ),
         Section(
             "Calibration",

@@ -54,7 +54,7 @@ class Store:
 
     def read_plan(self) -> Plan | None:
         """Return the folder's plan, or None if it is absent or damaged."""
-        body = self.read_json(_PLAN)
+        body = self.read_json(_PLAN, newest=ROLES_FORMAT)
         if body is None:
             return None
         specs = map(RunSpec.from_json, body["trials"])
@@ -137,15 +137,21 @@ class Store:
             self.report_damage(name, str(error), remedy)
             return None
 
-    def read_json(self, name: str, *, checksum_optional: bool = False) -> dict[str, Any] | None:
+    def read_json(
+        self, name: str, *, checksum_optional: bool = False, newest: int = FORMAT
+    ) -> dict[str, Any] | None:
         """Return what `write_json` wrote, or None if the file is absent or damaged.
 
-        A file of a newer format raises UserError. `checksum_optional` is for a kind of file that an earlier
+        A format after `newest` raises UserError. `checksum_optional` is for a kind of file that an earlier
         release wrote with no checksum; where such a file has one, it must still match.
         """
         content = self.folder.read(name)
         try:
-            return None if content is None else _unseal(content, f"{self.location}/{name}", checksum_optional)
+            return (
+                None
+                if content is None
+                else _unseal(content, f"{self.location}/{name}", checksum_optional, newest)
+            )
         except DamagedFileError as error:
             self.report_damage(name, str(error))
             return None
@@ -166,7 +172,7 @@ class Store:
             log.warning("%s/%s is damaged (%s); %s", self.location, name, cause, remedy)
 
     def _read_record(self, name: str) -> Record | None:
-        body = self.read_json(name)
+        body = self.read_json(name, newest=ROLES_FORMAT)
         if body is None:
             return None
         record = Record.from_json(body)
@@ -180,7 +186,7 @@ def _format_of(specs: Iterable[RunSpec]) -> int:
     return FORMAT if all(spec.roles == USUAL_ROLES for spec in specs) else ROLES_FORMAT
 
 
-def _unseal(content: bytes, where: str, checksum_optional: bool) -> dict[str, Any]:
+def _unseal(content: bytes, where: str, checksum_optional: bool, newest: int) -> dict[str, Any]:
     """Return a file's JSON object without its `format` and `checksum`, after checking both."""
     try:
         body = json.loads(content)
@@ -194,5 +200,5 @@ def _unseal(content: bytes, where: str, checksum_optional: bool) -> dict[str, An
     matches = checksum == bytes_digest(content.rpartition(_CHECKSUM)[0] + b"}") or checksum == digest(body)
     if not (matches or (checksum_optional and checksum is None and body.get("format") == 1)):
         raise DamagedFileError("its checksum does not match")
-    check_format(where, body.pop("format", None), ROLES_FORMAT)
+    check_format(where, body.pop("format", None), newest)
     return body

@@ -39,13 +39,13 @@ def run(flags: Namespace) -> None:
     print(status_report(shown, running, logs, rerun_commands(store.location)))
     if aside := [f"{row.key.dataset} {row.label}" for row in rows if row.key.id in dropped]:
         print(f"\nSet aside, until `optdom drop --undo`: {one_line('; '.join(aside))}")
-    _print_lack_of_predictions(shown)
     if count := sum(trial.spec.id in logs for trial in trials):
         print(
             f"\nWhat {count} trials printed is in {logs_folder(store)}. A file starts with its trial's name."
         )
     if beat and beat.slow:
         _print_slow(beat.slow, trials, logs)
+    _print_lack_of_predictions(shown)
     current = {f"{trial.spec.id}.json" for trial in trials}
     if stale := {name for name in store.folder.names("records") if name.endswith(".json")} - current:
         print(f"\n{len(stale)} records are stale: their code has been edited since. No table shows them.")

@@ -27,8 +27,10 @@ from optdom_core import processes
 from optdom_core.protocols.frozen import frozen_space
 from optdom_core.protocols.spaces import draw_from
 from optdom_core.schema.domains import DomainSet
+from optdom_core.schema.examples import Examples
 from optdom_core.schema.records import Checkpoint, Record
 from optdom_core.schema.specs import RunSpec
+from optdom_core.storage.example_lists import write_examples
 from optdom_core.storage.feature_copies import save_features
 from optdom_core.storage.store import Store
 
@@ -104,6 +106,7 @@ def toy_reference(data_dir, out):
     specs = TOY_SWEEP.expand([data.info])
     store.extend_plan(specs)
     save_features(store, data)
+    write_examples(store, Examples(info=data.info, labels=data.labels))
     for spec in specs:
         store.write_record(*run_trials([spec], Resident(data)))
     return out
@@ -127,12 +130,19 @@ def table_of(out, format="json"):
 
 
 def assert_same_run(out, reference):
-    """Every trial once, whole, with every number of the undisturbed run, and so the same table."""
+    """Every trial once, whole, with every number and prediction of the undisturbed run, and its table."""
     store, truth = Store(out), Store(reference)
     assert store.folder.names("records") == truth.folder.names("records")
     assert {r.spec.id: r.outcome for r in store.records()} == {r.spec.id: r.outcome for r in truth.records()}
     assert store.folder.names("failures") == store.folder.names("replaced") == []
     assert table_of(out) == table_of(reference)
+    for record in truth.records():
+        ours, theirs = (
+            {step: kept.to_json() for step, kept in each.read_predictions(record).items()}
+            for each in (store, truth)
+        )
+        assert ours == theirs and bool(ours) == bool(record.checkpoints and record.checkpoints[0].in_accuracy)
+    assert store.folder.names("examples") == truth.folder.names("examples")
 
 
 def start(*words, faults=None, env=None, prefix=(), **options):

@@ -35,7 +35,10 @@ def assert_logged(client, out):
         assert re.search(rf" {record.spec.algorithm}\b.*: {target}$", cell.info.run_name)
         assert run.data.params["seed"] == str(record.spec.seed)
         assert run.data.tags.get("selected", "") == ", ".join(rules)
-        assert (run.info.run_id in cell.data.tags["mlflow.note.content"]) == bool(rules)
+        picks, _, draws = cell.data.tags["mlflow.note.content"].partition("### Every draw")
+        compared, _, picks = picks.partition("###")
+        assert (run.info.run_id in picks) == bool(rules)
+        assert run.info.run_id in draws and run.info.run_id in compared.partition("compare-runs")[2]
         assert {rule: cell.data.metrics[f"{rule}/mean"] for rule in rules} == pytest.approx(rules)
         curve = {
             point.step: point.value

@@ -83,7 +83,7 @@ def test_cell_and_export_repeat_a_record_on_other_hardware(capsys, tmp_path, toy
 
     other = "float32" if first == "bfloat16" else "bfloat16"
     said = run(capsys, "cell", out, *cell, "--no-mlflow", "--precision", other).out
-    assert f"first on cpu in {first}, now on cpu in {other}" in said
+    assert f"first on cpu in {first}, then on cpu in {other}" in said
 
 
 def test_a_record_that_names_no_precision_is_repeated_without_shortcuts(

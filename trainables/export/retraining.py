@@ -85,7 +85,7 @@ def retrain_network(spec: RunSpec, data: ImageDomains, step: int, device: str, p
     as_trained = checkpoint = record.checkpoints[0]
     if learner.half:
         learner.half = None
-        with one_thread():
+        with one_thread(), learner.evaluating():
             checkpoint = scorer(spec, data, learner, inputs)(step, [0])[0] or as_trained
     learner.model.eval().take_evaluated_weights()
     encoder: Any = learner.model.cpu().encoder

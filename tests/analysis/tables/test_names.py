@@ -17,7 +17,7 @@ from optdom.analysis.results.load import group_rows
 from optdom.analysis.selection.cells import compute_cells
 from optdom.analysis.tables.formats import render
 from optdom.analysis.tables.layout import build_tables
-from optdom.analysis.tracking.writer import _curves
+from optdom.analysis.tracking.curves import curves
 
 DOMAINS = ("avg", "Avg", "avg (domain)", "Paper", "p")
 SHOWN = ["avg (domain) (domain)", "Avg (domain)", "avg (domain)", "Paper (domain)", "p (domain)"]
@@ -83,6 +83,6 @@ def test_each_set_of_held_out_domains_has_a_name_of_its_own():
 
 def test_mlflows_metrics_differ_even_where_case_is_ignored():
     domains = ("avg", "Avg", "a+b", "a_b")
-    names = [name.lower() for name, _, _ in _curves(trial("cad", "avg", 0, 50, domains=domains).record)]
+    names = [name.lower() for name, _, _ in curves(trial("cad", "avg", 0, 50, domains=domains).record)]
     assert len(set(names)) == len(names)
     assert sum(bool(re.match("(in|out)_accuracy/", name)) for name in names) == 8

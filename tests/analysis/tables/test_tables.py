@@ -135,10 +135,11 @@ def test_latex_compiles_with_odd_names(tmp_path, packages):
         },
         domains=ODD_NAMES,
         dataset="\\input{x} 😀 " + "z" * 5000,
+        settings=dict.fromkeys(ODD_NAMES[:3], "\\bad{%"),
     )
     tall = accuracy_rows({f"row{number}": [[50, 60], [51, number]] for number in range(70)}, domains="ab")
     cells = compute_cells(odd + tall, ["source"])
-    tables = render(cells, "latex") + render_comparisons(compare(cells), "latex")
+    tables = render(cells, "latex", bold=True) + render_comparisons(compare(cells), "latex", bold=True)
     assert b"Float too large" not in compile_latex(tables, packages, tmp_path)
 
 

@@ -1,20 +1,24 @@
 """MLflow is derived from the records, so whatever befalls it, logging again mends it."""
 
+import json
 import re
 import shutil
 import signal
 import sqlite3
 import urllib.request
 from contextlib import closing
+from urllib.parse import parse_qs
 
 import psutil
 import pytest
 from mlflow import MlflowClient
 
-from helpers import TOY_TRIALS, finish, free_port, made_up, optdom, start
+from helpers import TOY_TRIALS, finish, free_port, made_up, optdom, run_trial, start
 from mlflow_helpers import assert_logged, client_for, runs_of
 from optdom.analysis.tracking.location import TrackingStore
 from optdom.analysis.tracking.writer import Tracker
+from optdom.sweeps.grids.domainbed import Grid
+from optdom_core.storage.feature_copies import load_features
 from optdom_core.storage.store import Store
 
 pytestmark = pytest.mark.ray
@@ -114,3 +118,31 @@ def test_the_ui_serves_the_tables_on_loopback_and_stops_whole(out):
         process.send_signal(signal.SIGINT)
     finish(process, code=130)
     assert [p for p in psutil.wait_procs(family, timeout=10)[1] if p.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_explain_links_to_the_comparison_of_a_cells_draws(out):
+    printed, _ = optdom("cell", out, "--algorithm", "cad", "--target", "b", "--explain")
+    address = printed.split()[-1]
+    compared = json.loads(parse_qs(address.partition("?")[2])["runs"][0])
+    trials = [client_for(out).get_run(run).data.tags["trial"] for run in compared]
+    assert address.startswith("http://127.0.0.1:5000/#/compare-runs?") and len(trials) == 4
+    assert all(trial in printed for trial in trials)
+
+
+def test_other_roles_have_cells_of_their_own_and_a_dropped_row_leaves_the_tables(out):
+    store = Store(out)
+    data = load_features(store, next(store.records()).spec.data)
+    before = {run.info.run_id for run in runs_of(client_for(out), "cell")}
+    for roles in ({"sources": ("c",)}, {"targets": ("a",), "validation_domain": "b"}):
+        (spec,) = Grid(algorithms=("probe",), seeds=1, **roles).expand([data.info])
+        store.write_record(run_trial(spec, data))
+    optdom("drop", out, "cad")
+    log(out)
+    added = {
+        run.info.run_name: run for run in runs_of(client_for(out), "cell") if run.info.run_id not in before
+    }
+    validated = "Toy (stored) probe validation domain b: a"
+    assert added.keys() == {validated, *(f"Toy (stored) probe trained on c: {target}" for target in "ab")}
+    assert "validation-domain/mean" in added[validated].data.metrics
+    note = runs_of(client_for(out), "sweep")[0].data.tags["mlflow.note.content"]
+    assert "trained on c: Oracle" in note and "cad" not in re.sub(r"\(#.*?\)", "", note)

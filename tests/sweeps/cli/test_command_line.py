@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import json
 import shlex
 import shutil
 import subprocess
@@ -10,7 +11,7 @@ from dataclasses import replace
 
 import pytest
 
-from helpers import TOY_FLAGS, assert_same_run, toy_data
+from helpers import TOY_FLAGS, assert_same_run, table_of, toy_data
 from optdom.analysis.selection.rules import RULES
 from optdom.analysis.tables.formats import FORMATS
 from optdom.sweeps.cli import commands, main
@@ -30,8 +31,11 @@ COMPUTE = "--address --device --precision --workers"
 TRIALS = f"{COMPUTE} --cluster --local --stack --workers-per-trial --checkpoint-dir --no-mlflow"
 TRIALS += " --trial-timeout"
 EXPERIMENT = f"{TRIALS} --algorithms --seeds --set --out --config --dry-run --detach"
-GRID = f"{DATA} {EXPERIMENT} --hparams --targets --leave-one-out --search --prune"
+ROLES = "--sources --validation-domain --holdout-fraction"
+ROWS = "--rows --rename --bold --group-column"
+GRID = f"{DATA} {EXPERIMENT} {ROLES} --hparams --targets --leave-one-out --search --prune"
 CELL = "--algorithm --target --dataset --backbone --experiment --search --set --data-dir --seed"
+CELL += f" {ROLES} --select-by --group-column"
 # The public flags. One may be added here; none may ever be taken away.
 FLAGS = {
     "sweep": GRID,
@@ -39,12 +43,14 @@ FLAGS = {
     "scientific": f"{DATA} {EXPERIMENT} --preset",
     "bridge": f"{DATA} {EXPERIMENT} --preset",
     "laion": f"{EXPERIMENT} --data-dir --backbone --weights --preset --hparams",
-    "table": "--selection --format --experiment",
-    "compare": "--baseline --selection --format",
-    "report": "--out --baseline",
-    "cell": f"{CELL} {TRIALS} --draw --explain --try --steps",
+    "table": f"{ROWS} --metric --select-by --selection --format --experiment",
+    "compare": f"{ROWS} --metric --select-by --baseline --selection --format",
+    "report": f"{ROWS} --out --baseline --data-dir",
+    "merge": "--out",
+    "drop": "--dataset --undo",
+    "cell": f"{CELL} {TRIALS} --draw --explain --try --steps --metric --predictions",
     "try": f"{DATA} --target --seed --draw --set --steps --end-to-end --image-size --preset "
-    "--device --precision",
+    f"{ROLES} --device --precision",
     "status": "",
     "log": "",
     "ui": "--port",
@@ -65,7 +71,7 @@ NAMES = {
     "BottleneckLoss CrossEntropy ImageText InfoNCE SimCLR SupCon Labelled probe_worst_case "
     "Problem worst_target_risk target_with_worst_risk target_worse_than_constant",
     "optdom.sweeps": "sweep",
-    "optdom.analysis": "load_results load_checkpoints",
+    "optdom.analysis": "load_results load_checkpoints load_predictions",
 }
 
 
@@ -188,11 +194,21 @@ def test_a_second_writer_is_refused(capsys, toy_folder, reference):
     assert "another optdom (process" in printed.err
 
 
-def test_explain_names_each_seeds_trial_and_checkpoint(capsys, reference):
+def test_explain_lists_every_draw_and_marks_the_selected(capsys, reference):
     printed = run(capsys, "cell", reference, "--algorithm", "cad", "--target", "b", "--explain").out
     lines = [line.split() for line in printed.splitlines() if line[:1].isdigit()]
-    assert len(lines) == 4
-    for seed, accuracy, _, draw, step, trial, *_ in lines:
+    cells = [
+        cell
+        for cell in json.loads(table_of(reference))["cells"]
+        if (cell["algorithm"], cell["target"]) == ("cad", "b")
+    ]
+    assert [line[6] for line in lines if "selected" in line] == [
+        seed["trial"] for cell in cells for seed in cell["seeds"]
+    ]
+    assert len(lines) == 8 and "first run: optdom log" in printed
+    for seed, draw, accuracy, _, step, trial, *_ in (
+        [word for word in line if word != "selected"] for line in lines
+    ):
         record = Store(reference).read_record(trial)
         (point,) = (point for point in record.checkpoints if point.step == int(step))
         assert (record.spec.seed, record.spec.draw, record.spec.held_out) == (int(seed), int(draw), ("b",))

@@ -141,4 +141,4 @@ def test_a_pruned_trial_is_labelled_stored_and_kept_from_the_oracle(tmp_path):
     (row,) = load_rows(str(tmp_path))
     assert select(row, "oracle", "a", 0, [1]) is None and select(row, "source", "a", 0, [1])
     printed = table_of(tmp_path, "text")
-    assert "cad (optuna-pruned, " in printed and " 1 x 2 " in printed and "*" not in printed
+    assert "cad (optuna-pruned) " in printed and " 1 x 2 " in printed and "*" not in printed

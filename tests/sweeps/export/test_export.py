@@ -235,6 +235,8 @@ def test_files_of_format_1_still_predict_the_same(model, inputs, capsys, monkeyp
     monkeypatch.chdir(FIXTURES)
     found = predictions(capsys, f"{model}.safetensors", inputs)
     expected = json.loads((FIXTURES / "expected.json").read_text())[model]
-    assert found == [line | {"margin": now["margin"]} for line, now in zip(expected, found, strict=True)]
+    assert found == [
+        line | {"margin": now["margin"], "confidence": ""} for line, now in zip(expected, found, strict=True)
+    ]
     margins = [[float(line["margin"]) for line in lines] for lines in (found, expected)]
     np.testing.assert_allclose(*margins, atol=0.02)

@@ -258,4 +258,6 @@ def test_predict_needs_neither_ray_nor_mlflow():
         "from optdom.sweeps.cli import main; sys.exit(main())"
     )
     words = [sys.executable, "-c", program, "predict", "features.safetensors", "features.npz"]
-    assert subprocess.check_output(words, cwd=FIXTURES, text=True).startswith("row,class,margin\n0,")
+    assert subprocess.check_output(words, cwd=FIXTURES, text=True).startswith(
+        "row,class,margin,confidence\n0,"
+    )

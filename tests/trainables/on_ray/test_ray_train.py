@@ -87,7 +87,7 @@ def test_one_table_holds_both_kinds_of_row_and_a_cell_finds_its_images(capsys, t
     assert main(words) == 0
     assert main(["sweep", *words[1 : words.index("--set")], "--out", out, "--skip-unreadable"]) == 0
     labels = [line.split("  ")[0] for line in capsys.readouterr().out.splitlines() if line.startswith("erm")]
-    assert labels[-2].startswith("erm (end to end, batch_size=5 ") and labels[-1] == "erm"
+    assert labels[-2:] == ["erm (end to end)", "erm"]
     assert [record.provenance["skipped_files"] for record in Store(out).records()] == [1, 1]
 
     cell = ["cell", out, "--algorithm", "erm", "--target", "a", "--experiment", "end-to-end", "--no-mlflow"]

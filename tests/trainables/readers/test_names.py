@@ -110,7 +110,7 @@ def test_a_target_picks_one_of_two_alike_domains():
     info = replace(toy_data().info, domains=("Ab", "aB", "c_d"))
 
     def held_out(target):
-        return {cell[2] for cell in Grid(algorithms=("base",), targets=(target,)).cells([info])}
+        return {cell[2].domains for cell in Grid(algorithms=("base",), targets=(target,)).cells([info])}
 
     assert [held_out(name) for name in ("aB", "C-D")] == [{("aB",)}, {("c_d",)}]
     with pytest.raises(UserError, match="target 'ab'"):

@@ -1,6 +1,4 @@
-import base64
 from dataclasses import replace
-from html.parser import HTMLParser
 from itertools import combinations
 from statistics import fmean
 
@@ -8,6 +6,7 @@ import numpy as np
 import pytest
 
 from helpers import made_up
+from html_page import Page
 from made_up_rows import ODD_NAMES, accuracy_rows, accuracy_trials, stored, trial
 from optdom.analysis.comparisons.budget_curves import draw_curves, winning_chances
 from optdom.analysis.comparisons.summaries import budget_sheet, gap_sheets, worst_domain_sheets
@@ -16,24 +15,6 @@ from optdom.analysis.results.load import group_rows
 from optdom.analysis.results.rows import Trial
 from optdom.analysis.selection.cells import compute_cells
 from optdom.sweeps.cli import main
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.addresses, self.texts = set(), [], []
-        self.feed(path.read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.addresses += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, text):
-        self.texts.append(text)
-
-    @property
-    def plots(self):
-        return [base64.b64decode(one.partition(",")[2]) for one in self.addresses if one.startswith("data:")]
 
 
 def test_the_worst_domain_is_taken_within_each_seed():
@@ -105,6 +86,8 @@ def test_the_report_holds_everything_and_names_stay_text(tmp_path):
     accuracies = {name: [[50 + seed] * len(ODD_NAMES) for seed in range(2)] for name in ("probe", attack)}
     names = {"domains": ODD_NAMES, "dataset": "</title>$\\bad$"}
     trials = accuracy_trials(accuracies, **names) + accuracy_trials(accuracies, draw=1, **names)
+    # The oracle passes over a pruned trial, so the rules differ.
+    trials += [trial("probe", ODD_NAMES[0], 0, 90, draw=1, status="pruned", **names)]
     write_report(group_rows(trials), tmp_path / "new")
     page = Page(tmp_path / "new/report.html")
     assert "script" not in page.tags and {attack, *ODD_NAMES[:6]} <= set(page.texts)
