@@ -72,11 +72,11 @@ def plot_training(cells: Sequence[Cell], path: Path) -> None:
     records = {choice.trial.spec.id: choice.record for cell in cells for choice in cell.choices.values()}
     logged = [[(each.step, each.metrics) for each in record.checkpoints] for record in records.values()]
     # A stack logs the terms of its loss, and not their sum.
-    name = "loss" if "loss" in logged[0][0][1] else "objective"
+    name = "loss" if "loss" in logged[0][0][1] else "cross_entropy"
     losses = [
         curve for own in logged if (curve := [(step, each[name]) for step, each in own if name in each])
     ]
-    titles = [*(str(cell.target) for cell in cells), *[f"Training {name}"] * bool(losses)]
+    titles = [*(str(cell.target) for cell in cells), *[f"Training {name.replace('_', '-')}"] * bool(losses)]
     with _panels(path, titles, ["The rule's score", "Target"], ("Step", "Accuracy (%)")) as panels:
         for axes, cell in zip(panels, cells, strict=False):
             for seed, choice in cell.choices.items():

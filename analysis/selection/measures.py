@@ -9,7 +9,7 @@ import numpy as np
 from optdom_core.errors import UserError, unknown_name
 from optdom_core.messages import log
 from optdom_core.protocols.metrics import ACCURACY, METRICS, Metric
-from optdom_core.protocols.names import names_meant
+from optdom_core.protocols.names import look_alikes, names_meant
 from optdom_core.schema.examples import Examples, Grouping
 
 from ..results.rows import RowTrials
@@ -92,7 +92,14 @@ def grouping(examples: Examples, headings: tuple[str, ...]) -> Grouping:
             raise UserError(
                 f"{examples.info.name}: {unknown_name('group column', heading, examples.columns)}"
             )
-        columns.append(examples.columns[meant[0]])
+        columns.append(column := examples.columns[meant[0]])
+        for alike in look_alikes(column.names):
+            log.warning(
+                "%s: %s are different groups of %s",
+                examples.info.name,
+                " and ".join(map(repr, alike)),
+                meant[0],
+            )
     kinds, numbers = np.unique(np.stack([each.numbers for each in columns], 1), axis=0, return_inverse=True)
     names = [", ".join(each.names[at] for each, at in zip(columns, kind, strict=True)) for kind in kinds]
     return Grouping(names, numbers.ravel())

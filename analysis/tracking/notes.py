@@ -6,7 +6,7 @@ from optdom_core.schema.specs import RunSpec
 
 from ..selection.cells import Cell
 from ..selection.rules import RULES
-from ..tables.explain import chosen_values, drawn_names, draws_of
+from ..tables.explain import draws_of
 from ..tables.formats import entry_text, escape_markdown, markdown_table
 from ..tables.layout import build_tables, entry_of
 
@@ -30,10 +30,10 @@ def cell_note(
 
     `comparison` gives the address at which MLflow compares some trials.
     """
-    draws, names = [list(draws_of(cell)) for cell in cells], drawn_names(cells[0].row)
+    draws = [list(draws_of(cell)) for cell in cells]
     lines = [f"[Back to the tables]({tables})"]
     if address := comparison([draw.spec for draw in draws[0]]):
-        lines[0] += f" | [Compare all of this cell's draws]({address})"
+        lines[0] += f" | [Compare all its draws and their hyperparameters]({address})"
     for cell in cells:
         lines += ["", f"### {RULES[cell.rule].title}: {escape_markdown(entry_text(entry_of(cell)))}", ""]
         lines += ["| Seed | Accuracy | Selected trial |", "|---|---|---|"]
@@ -43,11 +43,11 @@ def cell_note(
             lines.append(f"| {seed} | {cell.values[seed]:.2f} | {trial} |")
     for cell, own in zip(cells, draws, strict=True):
         lines += ["", f"### Every draw: {RULES[cell.rule].title}", ""]
-        lines += ["| Seed | Draw | | Accuracy | Rule's score | Step | Hyperparameters |", "|---" * 7 + "|"]
+        lines += ["| Seed | Draw | | Accuracy | Score | Step |", "|---" * 6 + "|"]
         for draw in own:
-            spec, values = draw.spec, escape_markdown(chosen_values(draw.spec, draw.choice, names))
+            spec = draw.spec
             number = f"[draw {spec.draw}]({address})" if (address := link(spec)) else f"draw {spec.draw}"
-            texts = [str(spec.seed), number, "**selected**" * draw.selected, *draw.scores(), values]
+            texts = [str(spec.seed), number, "**selected**" * draw.selected, *draw.scores()]
             lines.append(f"| {' | '.join(texts)} |")
     return "\n".join(lines)
 

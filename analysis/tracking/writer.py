@@ -37,6 +37,8 @@ from .notes import cell_note, shortened, sweep_note
 
 _KEY, _DIGEST, _NOTE, _SELECTED = "optdom.key", "optdom.digest", "mlflow.note.content", "selected"
 _TABLES, _CHOICES = "all-tables.md", "selected-trials.md"
+# Without this in its address, a page opens among the tools for language models.
+_WORKFLOW = "workflowType=machine_learning"
 _RUN_STATUS = {"done": "FINISHED", "pruned": "KILLED", "diverged": "FAILED", "failed": "FAILED"}
 
 
@@ -87,7 +89,7 @@ class Tracker:
         tab = {"sweep": f"/artifacts/{_TABLES}", "cell": f"/artifacts/{_CHOICES}"}.get(
             key.partition(":")[0], ""
         )
-        return f"#/experiments/{self.experiment}/runs/{self._runs[key].id}{tab}?workflowType=machine_learning"
+        return f"#/experiments/{self.experiment}/runs/{self._runs[key].id}{tab}?{_WORKFLOW}"
 
     def _comparison(self, specs: Sequence[RunSpec]) -> str | None:
         """Return the address of MLflow's comparison of those of these trials that are logged, if any is."""
@@ -95,7 +97,7 @@ class Tracker:
         query = urlencode(
             {"runs": json.dumps(runs), "experiments": json.dumps([self.experiment])}, quote_via=quote
         )
-        return f"#/compare-runs?{query}" if runs else None
+        return f"#/compare-runs?{query}&{_WORKFLOW}" if runs else None
 
     def log_everything(self) -> None:
         """Bring MLflow up to date with the folder: every trial, cell and table, and the report."""

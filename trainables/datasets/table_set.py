@@ -1,7 +1,6 @@
 """A table of features or texts as a dataset: its rows by domain, in the files' order, with their labels."""
 
 import os
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -107,11 +106,10 @@ def survey_table(found: Found) -> tuple[TableSet, list[str]]:
 
 def _row_names(table: Cells) -> Sequence[str | int]:
     """Return each row's number from 0. If the table has several files, the number follows its file's name."""
-    counts = Counter(file for file, _ in table.places)
-    if len(counts) == 1:
-        return range(len(table.places))
-    files = {file: os.path.relpath(file, os.path.commonpath(list(counts))) for file in counts}
-    return [f"{files[file]}:{row}" for file, count in counts.items() for row in range(count)]
+    if len(files := {file for file, _ in table.places}) == 1:
+        return table.numbers
+    names = {file: os.path.relpath(file, os.path.commonpath(list(files))) for file in files}
+    return [f"{names[file]}:{number}" for (file, _), number in zip(table.places, table.numbers, strict=True)]
 
 
 def _groups(table: Cells, roles: Roles, order: np.ndarray) -> dict[str, Grouping]:

@@ -36,6 +36,8 @@ class Cells:
     columns: list[pa.Array]
     # Each row's file, with its line in a CSV file or its number from 0 in a Parquet file.
     places: Sequence[tuple[Path, int]]
+    # Each row's number from 0 in its file. A line of empty cells has one too, even if it is left out.
+    numbers: Sequence[int]
     delimiter: str = ""
     # The headings that the file itself marks as categories.
     categorical: frozenset[str] = frozenset()
@@ -82,8 +84,13 @@ def joined(tables: Sequence[Cells]) -> Cells:
             parts = [table.text(at) for table, at in zip(tables, places, strict=True)]
         columns[places[0]] = pa.concat_arrays(parts)
     rows = [place for table in tables for place in table.places]
+    numbers = [number for table in tables for number in table.numbers]
     return replace(
-        first, file=first.file.parent, columns=[columns[at] for at in sorted(columns)], places=rows
+        first,
+        file=first.file.parent,
+        columns=[columns[at] for at in sorted(columns)],
+        places=rows,
+        numbers=numbers,
     )
 
 
@@ -123,6 +130,7 @@ def _from_parquet(file: Path, first: int | None) -> Cells:
         header=list(map(clean_cell, schema.names)),
         columns=columns,
         places=[(file, row) for row in range(len(table))],
+        numbers=range(len(table)),
         categorical=frozenset(
             clean_cell(own["field_name"]) for own in described if own["pandas_type"] == "categorical"
         ),
@@ -153,23 +161,28 @@ def _from_text(file: Path, likeness: Likeness, first: int | None, keep_empty: bo
         delimiter = "\t"
     while header and not header[-1]:
         header.pop()
-    width, rows, lines = len(header), [], []
+    width, rows, lines, numbers, count = len(header), [], [], [], 0
     for line, row in islice(_records(file, text, above, delimiter, strict=not first), first):
         cells = list(map(clean_cell, row))
         is_note = width > 1 and cells and cells[0].startswith("#") and not any(cells[1:])
         is_blank = not any(cells) and not (keep_empty and len(cells) >= width)
         if is_note or is_blank or (width > 1 and cells[:width] == header):
+            count += is_blank and len(cells) >= width
             continue
         if len(cells) >= width and not any(cells[width:]):
             rows.append(cells[:width])
             lines.append((file, line))
+            numbers.append(count)
+            count += 1
         elif not first:
             advice = f"quote a cell that holds {delimiter!r}" if len(cells) > width else "is it cut short?"
             raise UserError(f"{file}, line {line}: has {len(row)} cells under {width} headings; {advice}")
     for warning in [] if first else listing.warnings:
         log.warning("%s", warning)
     columns = [pa.array([row[at] for row in rows], pa.large_string()) for at in range(width)]
-    return Cells(file=file, header=header, columns=columns, places=lines, delimiter=delimiter)
+    return Cells(
+        file=file, header=header, columns=columns, places=lines, numbers=numbers, delimiter=delimiter
+    )
 
 
 def _records(

@@ -72,6 +72,18 @@ def test_an_example_is_a_row_of_the_users_table_in_the_targets_in_split(swept):
     assert means(lines, "accuracy") == pytest.approx(cells(load_results(swept)), abs=1e-12)
 
 
+def test_rows_keep_their_numbers_past_empty_cells_and_in_several_files(capsys, swept, tmp_path, without_ray):
+    table = pd.read_csv(swept.parent / "clinics.csv")
+    parts = {"train.csv": table[:300].reindex([*range(9), -1, *range(9, 300)]), "test.csv": table[300:]}
+    (folder := tmp_path / "clinics").mkdir()
+    for name, part in parts.items():
+        part.to_csv(folder / name, index=False)
+    command(capsys, *sweep_words(folder, tmp_path / "runs", rows=["probe"], seeds=1))
+    for example, *known in load_predictions(tmp_path / "runs")[["example", "label", "target"]].values:
+        name, row = example.split(":")
+        assert list(parts[name].iloc[int(row)][["label", "domain"]]) == known
+
+
 @pytest.mark.parametrize("columns", [["sex"], ["Sex", "label"]])
 def test_groups_are_the_tables_own_columns(capsys, swept, columns):
     lines, table = load_predictions(swept), pd.read_csv(swept.parent / "clinics.csv")

@@ -117,7 +117,7 @@ def test_a_larger_out_split_is_domainbeds_and_is_not_trained_on():
     usual, larger = DATA.split(0), DATA.splits_of(spec)
     assert list(larger.outside["d"]) == [*usual.outside["d"], *usual.inside["d"][:18]]
     records = (run_trial(spec, data) for data in (DATA, altered(larger.outside["d"])))
-    assert len({record.checkpoints[-1].metrics["objective"] for record in records}) == 1
+    assert len({record.checkpoints[-1].metrics["cross_entropy"] for record in records}) == 1
 
 
 def test_one_source_gives_scikit_learns_svm_on_it():
