@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain, zip_longest
 from pathlib import Path
 
 from ..comparisons.budget_curves import draw_curves
@@ -86,6 +87,6 @@ def _once(sheets: Sequence[Sheet]) -> list[Sheet]:
         before, _, after = rule_of(alike[0])
         rules = " and ".join(rule_of(sheet)[1].removesuffix(" selection") for sheet in alike).capitalize()
         title = f"{before}{rules} selection{after}{' (the same)' * (len(alike) > 1)}"
-        further = [note for sheet in alike[1:] for note in sheet.notes if note not in alike[0].notes]
-        joined.append(replace(alike[0], title=title, notes=[*alike[0].notes, *further]))
+        notes = dict.fromkeys(chain(*zip_longest(*(sheet.notes for sheet in alike))))
+        joined.append(replace(alike[0], title=title, notes=list(filter(None, notes))))
     return joined

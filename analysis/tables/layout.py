@@ -181,8 +181,8 @@ def measure_notes(measure: Measure) -> list[str]:
 def _notes(cells: list[Cell], best: Collection[int]) -> list[str]:
     measure, rule = cells[0].measure, cells[0].rule
     notes = [
-        f"Target in-split {measure.reported.title} in percent, mean over n seeds; "
-        f"{RULES[rule].meaning_by(measure)}.",
+        f"Target in-split {measure.reported.title} in percent, mean over n seeds.",
+        f"{RULES[rule].title}: {RULES[rule].meaning_by(measure)}.",
         *measure_notes(measure),
         _ERROR_NOTE,
     ]
