@@ -13,7 +13,7 @@ from .results.load import load_rows
 from .selection.cells import Cell, compute_cells, default_rules
 from .selection.measures import Measure, grouping, suited_rows
 from .selection.rules import RULES, Choice
-from .tables.formats import cell_facts, experiment_of
+from .tables.facts import cell_facts, experiment_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -58,7 +58,7 @@ def _examples_behind(cell: Cell, choice: Choice) -> dict[str, Any]:
     """Return the columns of one seed of a cell, or none if its trial has no predictions."""
     if not ((sample := choice.sample()) and (examples := choice.trial.examples)):
         return {}
-    facts, classes = cell_facts(cell), np.array(examples.info.classes, dtype=object)
+    facts, classes = cell_facts(cell), np.array(examples.class_names(sample.predicted), dtype=object)
     lines = {name: facts[name] for name in ("dataset", "algorithm", "target", "selection")} | {
         "seed": choice.trial.spec.seed,
         "example": examples.names_of(choice.rows),

@@ -7,7 +7,8 @@ from dataclasses import replace
 from ..results.rows import RowKey, RowTrials
 from ..selection.cells import Cell
 from ..selection.rules import RULES
-from ..tables.formats import Sheet, entry_text, experiment_of
+from ..tables.facts import experiment_of
+from ..tables.formats import Sheet, entry_text
 from ..tables.layout import DIVERGED, INCOMPLETE, Entry, entry_of, group_twice
 from ..tables.names import headings
 from .budget_curves import DrawCurve

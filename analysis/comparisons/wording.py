@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..selection.rules import RULES
-from ..tables.formats import Sheet, csv_text, json_text, protocol_facts, render_sheets
+from ..tables.facts import protocol_facts
+from ..tables.formats import Sheet, csv_text, json_text, render_sheets
 from ..tables.layout import best_places, group_twice, measure_notes
 from ..tables.names import field_value, headings
 from .paired import Comparison, counted

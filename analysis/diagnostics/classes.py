@@ -1,7 +1,9 @@
 """Results class by class: each one's accuracy, and what it is taken for."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -14,24 +16,28 @@ from ..tables.layout import mean_entry
 MOST_CLASSES, _LISTED = 20, 10
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Confusion:
-    """A cell's [seeds, true class, predicted class] counts."""
+    """A cell's counts by class."""
 
     cell: Cell
-    classes: Sequence[str]
-    counts: np.ndarray
+    classes: tuple[str, ...]
+    # The [seeds, classes] numbers of examples, and of those that were predicted rightly.
+    totals: np.ndarray
+    correct: np.ndarray
+    # Over all seeds, by (true, predicted) class. A whole matrix of a thousand classes would be mostly zeros.
+    pairs: Counter[tuple[int, int]]
+
+    def share(self, true: int, taken: int) -> float:
+        """Return the percent of one class's examples that were given another, over all seeds."""
+        return float(100 * self.pairs[true, taken] / self.totals[:, true].sum())
 
     def commonest(self, most: int) -> list[tuple[str, str, float]]:
-        """Return the most frequent mistakes as (class, taken for, percent of that class), over all seeds."""
-        counts = self.counts.sum(0)
-        wrong = counts * (1 - np.eye(len(counts), dtype=int))
-        pairs = zip(*np.unravel_index(np.argsort(-wrong, None, "stable")[:most], wrong.shape), strict=True)
-        return [
-            (self.classes[true], self.classes[taken], 100 * wrong[true, taken] / counts[true].sum())
-            for true, taken in pairs
-            if wrong[true, taken]
-        ]
+        """Return the most frequent mistakes as (class, taken for, `share`)."""
+        wrong = islice(
+            ((true, taken) for (true, taken), _ in self.pairs.most_common() if true != taken), most
+        )
+        return [(self.classes[true], self.classes[taken], self.share(true, taken)) for true, taken in wrong]
 
 
 def confusion_of(cell: Cell) -> Confusion | None:
@@ -42,29 +48,38 @@ def confusion_of(cell: Cell) -> Confusion | None:
     examples = next(iter(cell.choices.values())).trial.examples
     assert examples
     size = len(examples.info.classes)
-    counts = [np.bincount(each.labels * size + each.predicted, minlength=size**2) for each in samples]
-    return Confusion(cell, examples.info.classes, np.reshape(counts, (-1, size, size)))
+    return Confusion(
+        cell=cell,
+        classes=examples.class_names(np.concatenate([each.predicted for each in samples])),
+        totals=np.array([np.bincount(each.labels, minlength=size) for each in samples]),
+        correct=np.array([np.bincount(each.labels, each.correct, size) for each in samples]),
+        pairs=Counter(
+            pair
+            for each in samples
+            for pair in zip(each.labels.tolist(), each.predicted.tolist(), strict=True)
+        ),
+    )
 
 
 def class_sheets(confusions: Sequence[Confusion]) -> list[Sheet]:
     """Return a sheet for each target of one table, with each row's accuracy on each class."""
     sheets = []
-    for (target, classes), peers in group_by(confusions, lambda one: (one.cell.target, one.classes)).items():
-        sizes = peers[0].counts.sum(2).mean(0)
+    for (target, _), peers in group_by(
+        confusions, lambda one: (one.cell.target, one.classes[: one.totals.shape[1]])
+    ).items():
         lines = [
-            [name, f"{sizes[label]:.0f}", *(_accuracy(one.counts, label) for one in peers)]
-            for label, name in enumerate(classes)
-            if sizes[label]
+            [peers[0].classes[label], f"{size:.0f}", *(_accuracy(one, label) for one in peers)]
+            for label, size in enumerate(peers[0].totals.mean(0))
+            if size
         ]
         columns = ["Class", "Examples", *(one.cell.row.name for one in peers)]
         sheets.append(Sheet(title=str(target), headings=columns, rows=lines, notes=[]))
     return sheets
 
 
-def _accuracy(counts: np.ndarray, label: int) -> str:
-    return entry_text(
-        mean_entry([100 * own[label] / own.sum() for own in counts[:, label] if own.any()], "", 1)
-    )
+def _accuracy(confusion: Confusion, label: int) -> str:
+    by_seed = zip(confusion.correct[:, label], confusion.totals[:, label], strict=True)
+    return entry_text(mean_entry([100 * right / total for right, total in by_seed if total], "", 1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,13 +89,12 @@ class Matrix(Sheet):
 
 def confusion_sheet(confusion: Confusion) -> Sheet:
     """Return each true class's predictions in percent, or with many classes the commonest mistakes."""
-    title, counts, classes = str(confusion.cell.target), confusion.counts.sum(0), confusion.classes
+    title, classes = str(confusion.cell.target), confusion.classes
     if len(classes) > MOST_CLASSES:
         lines = [[true, taken, f"{share:.0f}"] for true, taken, share in confusion.commonest(_LISTED)]
         return Sheet(title=title, headings=["Class", "Taken for", "% of the class"], rows=lines, notes=[])
     lines = [
-        [name, *(f"{100 * count / own.sum():.0f}" for count in own)]
-        for name, own in zip(classes, counts, strict=True)
-        if own.any()
+        [classes[true], *(f"{confusion.share(true, taken):.0f}" for taken in range(len(classes)))]
+        for true in np.flatnonzero(confusion.totals.any(0)).tolist()
     ]
     return Matrix(title=title, headings=["", *classes], rows=lines, notes=[])

@@ -41,9 +41,8 @@ def confident_mistakes(cell: Cell, pictures: Pictures) -> list[Mistake]:
     mistakes: dict[int, Mistake] = {}
     for confidence, row, predicted, examples in sorted(found, key=lambda entry: -entry[0]):
         if row not in mistakes and len(mistakes) < _SHOWN:
-            label, prediction = (
-                examples.info.classes[number] for number in (examples.labels[row], predicted)
-            )
+            names = examples.class_names(np.array(predicted))
+            label, prediction = names[examples.labels[row]], names[predicted]
             mistakes[row] = Mistake(
                 str(examples.names[row]), label, prediction, confidence, pictures(examples, row)
             )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from optdom_core.errors import UserError, unknown_name
 
 from .groups import group_by
-from .naming import name_rows, rows_named
+from .naming import name_rows, name_within_tables, rows_named
 from .rows import RowTrials
 
 
@@ -14,6 +14,8 @@ def arranged(rows: Sequence[RowTrials], wanted: Sequence[str], renames: Sequence
 
     Raises UserError for a name that no row has, and if two rows of one table would have the same name.
     """
+    if not (wanted or renames):
+        return list(rows)
     renamed = [_split(rows, word) for word in renames]
     for name in wanted:
         if not rows_named(rows, name):
@@ -25,7 +27,8 @@ def arranged(rows: Sequence[RowTrials], wanted: Sequence[str], renames: Sequence
     for table in tables:
         for old, new in renamed:
             _rename(table, old, new)
-    name_rows(shown := [row for table in tables for row in table])
+    name_rows(rows)
+    name_within_tables(shown := [row for table in tables for row in table])
     for table in tables if renamed else ():
         for name, namesakes in group_by(table, lambda row: row.name).items():
             if len(namesakes) > 1:

@@ -15,10 +15,15 @@ SAW_TARGET = "saw the target"
 
 
 def name_rows(rows: Sequence[RowTrials]) -> None:
-    """Give each row its label, and its name and caption among the rows that share its table."""
+    """Give each row its label among all these rows, and its name within its table."""
     keys = [row.key for row in rows]
     for row in rows:
         row.label = _named(row, keys, [*row.key.variant, *_telling(row.key, keys)])
+    name_within_tables(rows)
+
+
+def name_within_tables(rows: Sequence[RowTrials]) -> None:
+    """Give each row its name and caption among those of `rows` that share its table. Labels stay."""
     for table in group_by(rows, lambda row: row.key.dataset_key).values():
         names, caption = short_names(table)
         for row in table:

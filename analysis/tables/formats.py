@@ -10,14 +10,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ..results.log_programs import TRAINS_BACKBONE
-from ..results.rows import RowKey
 from ..selection.cells import Cell
-from ..selection.measures import PLAIN, Measure
+from ..selection.measures import PLAIN
 from ..selection.rules import RULES
+from .facts import cell_facts, seed_facts
 from .latex import latex_table
-from .layout import Entry, Table, best_cells, build_tables, paper_figure
-from .names import field_value
+from .layout import Entry, Table, best_cells, build_tables
 
 JSON_FORMAT = 1
 _LONG_FORM = ("table", "row", "column", "mean", "stderr")
@@ -145,49 +143,6 @@ def render_sheets(sheets: Iterable[Sheet], format: str) -> str:
     return "\n\n".join(map(draw[format], sheets)) + "\n"
 
 
-def experiment_of(key: RowKey) -> str:
-    """Return the row's experiment. Logged runs that train whole networks count as end-to-end."""
-    return "end-to-end" if TRAINS_BACKBONE.get(key.data) else key.experiment
-
-
-def cell_facts(cell: Cell) -> dict[str, Any]:
-    """Return the cell as a line of the CSV, JSON and DataFrame outputs. Its keys are public."""
-    key = cell.row.key
-    paper = (paper_figure(cell) if cell.target is None else None) or (None, None)
-    return {
-        "dataset": key.dataset,
-        "algorithm": key.algorithm,
-        "target": field_value(cell.target, key.domains, "domain"),
-        "selection": cell.rule,
-        "mean": cell.mean,
-        "stderr": cell.stderr,
-        "n": len(cell.values),
-        "draws": len(cell.row.draws),
-        "complete": cell.complete,
-        "diverged": cell.diverged,
-        "backbone": key.backbone,
-        "settings": key.settings_text,
-        "saw_target": key.sees_target,
-        "paper_mean": paper[0],
-        "paper_plus_minus": paper[1],
-        "row": cell.row.label,
-        "experiment": experiment_of(key),
-        "search": key.search,
-    } | protocol_facts(key, cell.measure)
-
-
-def protocol_facts(key: RowKey, measure: Measure) -> dict[str, Any]:
-    """Return the last columns of a line of `table` or `compare`: its metrics and its domains' roles."""
-    roles = key.roles
-    return {
-        "metric": measure.metric,
-        "select_by": measure.select_by,
-        "sources": "+".join(roles.sources(key.domains)) if roles.together else "",
-        "validation_domain": roles.validation,
-        "holdout_fraction": dict(key.settings).get("holdout_fraction", roles.holdout_fraction),
-    }
-
-
 def _csv_value(value: object) -> object:
     if isinstance(value, float):
         # Six decimals would turn a small p into 0.
@@ -215,17 +170,6 @@ def json_text(document: dict[str, Any]) -> str:
     return json.dumps({"format": JSON_FORMAT} | document, indent=1) + "\n"
 
 
-def _seed_facts(cell: Cell, seed: int) -> dict[str, Any]:
-    facts: dict[str, Any] = {"seed": seed, cell.measure.metric: cell.values[seed]}
-    if choice := cell.choices.get(seed):
-        facts |= {
-            "trial": choice.record.spec.id,
-            "draw": choice.record.spec.draw,
-            "step": choice.checkpoint.step,
-        }
-    return facts
-
-
 def _lines(cells: Sequence[Cell], bold: bool) -> list[dict[str, Any]]:
     best = best_cells(cells) if bold else set()
     return [cell_facts(cell) | ({"best": id(cell) in best} if bold else {}) for cell in cells]
@@ -238,7 +182,7 @@ def _json(cells: Sequence[Cell], bold: bool) -> str:
         "stderr": "population standard deviation over seeds / sqrt(n)",
         "selection": {cell.rule: RULES[cell.rule].meaning_by(measure) for cell in cells},
         "cells": [
-            line | {"seeds": [_seed_facts(cell, seed) for seed in cell.values]}
+            line | {"seeds": [seed_facts(cell, seed) for seed in cell.values]}
             for cell, line in zip(cells, _lines(cells, bold), strict=True)
         ],
     }

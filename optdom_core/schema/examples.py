@@ -23,6 +23,11 @@ class Examples(Domains):
     # The columns of a manifest or a table that can group the examples, by heading.
     columns: dict[str, "Grouping"] = field(default_factory=dict)
 
+    def class_names(self, predicted: np.ndarray) -> tuple[str, ...]:
+        """Return the classes' names, with one for each further output that a user's network predicted."""
+        further = range(len(self.info.classes), int(predicted.max()) + 1)
+        return *self.info.classes, *(f"(output {number})" for number in further)
+
     def names_of(self, rows: np.ndarray) -> list[str | int]:
         """Return these examples' names. Where there are none, each has its number within its domain."""
         if self.names:

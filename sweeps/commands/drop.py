@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from optdom.analysis.results.arranging import unknown_row
 from optdom.analysis.results.dropped import drop, dropped_ids, restore
 from optdom.analysis.results.load import group_rows, is_logs, load_trials
-from optdom.analysis.results.naming import name_rows, rows_named
+from optdom.analysis.results.naming import name_within_tables, rows_named
 from optdom.analysis.results.rows import RowTrials
 from optdom.analysis.tables.formats import one_line
 from optdom_core.errors import UserError, unknown_name
@@ -33,12 +33,9 @@ def run(flags: Namespace) -> None:
         raise UserError("name a row to set aside, or give --undo")
     store = Store(flags.runs)
     everything, dropped = group_rows(load_trials(store)), dropped_ids(store)
-    labels = {row.key: row.label for row in everything}
     rows = [row for row in everything if (row.key.id in dropped) == flags.undo]
     # A table names its rows among those that it shows, so those names must be known too.
-    name_rows(rows)
-    for row in rows:
-        row.label = labels[row.key]
+    name_within_tables(rows)
     if not rows:
         raise UserError(f"{flags.runs}: {'no' if flags.undo else 'every'} row is set aside")
     if flags.dataset:

@@ -4,8 +4,8 @@ import shlex
 from argparse import ArgumentParser, Namespace
 
 from optdom.analysis.findings.by_experiment import render_rows
-from optdom.analysis.results.naming import name_rows
-from optdom.analysis.tables.formats import experiment_of
+from optdom.analysis.results.naming import name_within_tables
+from optdom.analysis.tables.facts import experiment_of
 from optdom_core.errors import UserError
 from optdom_core.messages import log
 
@@ -25,7 +25,7 @@ def run(flags: Namespace) -> None:
     if flags.experiment:
         if not (rows := [row for row in rows if experiment_of(row.key) in flags.experiment]):
             raise UserError(f"{places}: has no {' or '.join(flags.experiment)} trials")
-        name_rows(rows)
+        name_within_tables(rows)
     if measure_of(flags).needs_predictions and not (rows := [row for row in rows if row.key.is_domainbed]):
         raise UserError(f"{places}: only frozen and end-to-end rows have --metric and --select-by")
     for row in rows:

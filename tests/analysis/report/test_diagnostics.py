@@ -52,6 +52,17 @@ def test_classes_confusion_and_reliability_are_scikit_learns():
     np.testing.assert_allclose(reliability(cell)[1::-1], calibration_curve(correct, confidence, n_bins=15))
 
 
+def test_a_network_with_an_output_too_many_still_gets_its_matrix():
+    data = examples_of({domain: np.arange(10) % 2 for domain in "ab"})
+    rows = group_rows([predicted_trial(data, "mine", "a", 0, 2 * data.labels)])
+    sheet = confusion_sheet(confusion_of(compute_cell(*rows, "source", "a")))
+    assert sheet.grid(str) == [
+        ["", "no", "yes", "(output 2)"],
+        ["no", "100", "0", "0"],
+        ["yes", "0", "0", "100"],
+    ]
+
+
 def test_many_classes_get_their_commonest_mistakes():
     data, said, trials = guessed([f"c{number}" for number in range(30)], seeds=1)
     rows = data.split(0).inside["a"]

@@ -72,7 +72,7 @@ def test_csv_and_json_hold_the_same_cells():
 
 
 def test_the_papers_figure_stands_only_beside_the_same_experiment():
-    oracle, source = render(cells_of(datasets=["PACS"], backbone="clip-l")).split("Source-validation")
+    oracle, source = render(cells_of(datasets=["PACS"], backbone="clip-l")).split(": Source-validation")
     assert "94.9 +/- 0.3" in oracle and "93.5 +/- 0.7" in source
     for other in ({"backbone": "stored"}, {"algorithm": "mi"}, {"settings": {"lr": 1.0}}):
         assert "Paper" not in render(cells_of(datasets=["PACS"], **{"backbone": "clip-l"} | other))
