@@ -48,9 +48,8 @@ def find_row(rows: Sequence[RowTrials], flags: Namespace, backbone: str | None) 
     specs = [row.any_spec for row in rows]
     known = {name: value for spec in specs for name, value in (spec.hparams | spec.settings).items()}
     settings = parse_settings(flags.set, known)
-    exact = [row for row in rows if dict(row.key.settings) == settings]
-    matches = exact or [row for row in rows if dict(row.key.settings).items() >= settings.items()]
-    matches = _with_fewest_roles(matches)
+    matches = _with_fewest_roles([row for row in rows if dict(row.key.settings).items() >= settings.items()])
+    matches = [row for row in matches if dict(row.key.settings) == settings] or matches
     if len(matches) != 1:
         choices = "; ".join(f"{row.key.dataset} ({row.key.backbone}) {row.label}" for row in rows)
         raise UserError(
@@ -84,17 +83,12 @@ def _with_roles(rows: Sequence[RowTrials], flags: Namespace) -> list[RowTrials]:
 
     def fits(row: RowTrials) -> bool:
         roles, domains = row.key.roles, row.key.domains
-        named = [domains_meant(word, domains) for word in flags.sources]
-        return all(
-            [
-                flags.holdout_fraction in (None, roles.holdout_fraction),
-                flags.validation_domain is None
-                or names_meant(flags.validation_domain, domains) == [roles.validation],
-                not named
-                or (
-                    all(named) and _trains_on(row, {name for group in named for name in group}, flags.target)
-                ),
-            ]
+        if flags.validation_domain is not None and names_meant(flags.validation_domain, domains) != [
+            roles.validation
+        ]:
+            return False
+        return flags.holdout_fraction in (None, roles.holdout_fraction) and (
+            not flags.sources or _trains_on(row, flags)
         )
 
     def serves(row: RowTrials) -> bool:
@@ -108,11 +102,13 @@ def _with_roles(rows: Sequence[RowTrials], flags: Namespace) -> list[RowTrials]:
     return list(filter(serves, fitting)) or fitting
 
 
-def _trains_on(row: RowTrials, sources: set[str], target: str | None) -> bool:
-    targets = row.targets if target is None else domains_meant(target, row.targets)
-    return any(
-        set(row.key.domains) - {*row.held_out(each), row.key.roles.validation} == sources for each in targets
-    )
+def _trains_on(row: RowTrials, flags: Namespace) -> bool:
+    """Return whether the row has a cell, of --target if that is given, which trains on --sources alone."""
+    domains, validation = row.key.domains, row.key.roles.validation
+    named = [domains_meant(word, domains) for word in flags.sources]
+    targets = row.targets if flags.target is None else domains_meant(flags.target, row.targets)
+    trained = [set(domains) - {*row.held_out(target), validation} for target in targets]
+    return all(named) and {name for group in named for name in group} in trained
 
 
 def _with_fewest_roles(rows: Sequence[RowTrials]) -> list[RowTrials]:
@@ -150,11 +146,13 @@ def rerun_commands(location: str) -> Callable[[RunSpec], str]:
 
 
 def cell_commands(rows: Sequence[RowTrials], lacking: str) -> list[str]:
-    """Return `optdom cell --predictions` for each row that lies in an output folder."""
+    """Return `optdom cell --predictions` for each row, in each output folder that has it."""
     commands = []
     for row in rows:
-        if kept := next((trial.kept for trial in row.trials.values() if trial.kept), None):
-            spec, location = row.any_spec, kept.store.location
+        spec = row.any_spec
+        for location in dict.fromkeys(
+            trial.kept.store.location for trial in row.trials.values() if trial.kept
+        ):
             algorithm = reference_for(location, spec.algorithm, spec.algorithm_code)
             commands.append(_command(location, spec, algorithm, {"predictions": lacking}))
     return commands

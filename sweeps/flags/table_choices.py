@@ -113,7 +113,7 @@ def lack_of_predictions(rows: Sequence[RowTrials], *, every_draw: bool = False) 
     metrics = ", ".join(name for name in METRICS if name != ACCURACY)
     lines = [f"Trials of {names} have no predictions, and so lack {metrics}."]
     commands = cell_commands(rows, "all" if every_draw else "selected")
-    if len(commands) < len(rows):
+    if not all(any(trial.kept for trial in row.trials.values()) for row in rows):
         lines[0] += " Another program's logs cannot gain them."
     if commands:
         lines[0] += f" These commands run {'those trials' if every_draw else 'the selected ones'} again:"

@@ -249,6 +249,16 @@ def test_cell_and_export_find_their_row(capsys, runs, tmp_path, without_ray, add
     assert spec.id in command(capsys, "cell", *words, "--explain")[0]
 
 
+def test_an_address_without_roles_means_the_usual_row_whatever_its_settings(capsys, tmp_path):
+    together = made_up({}, held_out=("a", "b"), status="failed", roles=DomainRoles(together=("a", "b")))
+    for record in (together, usual := made_up({}, status="failed", settings={"lr": 0.0})):
+        Store(tmp_path).write_record(record)
+    assert (
+        usual.spec.id
+        in command(capsys, "cell", tmp_path, "--algorithm", "cad", "--target", "a", "--explain")[0]
+    )
+
+
 def test_the_command_that_status_gives_names_its_own_trial(capsys, runs):
     for spec in {(each.spec.roles, each.spec.held_out): each.spec for each in Store(runs).records()}.values():
         assert spec.id in command(capsys, *shlex.split(rerun_commands(str(runs))(spec))[1:], "--explain")[0]
