@@ -98,7 +98,7 @@ def test_the_public_flags():
     found = dict(commands_of(build_parser(commands())))
     assert found == {name: set(flags.split()) for name, flags in FLAGS.items()}
     assert tuple(FORMATS) == ("text", "markdown", "latex", "csv", "json")
-    assert tuple(RULES) == ("oracle", "source", "leave-one-out")
+    assert tuple(RULES) == ("oracle", "source", "leave-one-out", "validation-domain")
 
 
 def test_dry_run_prints_the_papers_grid_and_writes_nothing(capsys, tmp_path, toy_folder, monkeypatch):

@@ -222,7 +222,8 @@ def test_a_full_disk_then_damage_then_a_move(sweep, tmp_path, toy_folder, hold, 
             hold.unlink(missing_ok=True)
             time.sleep(0.05)
         assert re.search(
-            r"error: cannot write .*/records/.*: No space left on device", finish(process, code=2)[1]
+            r"error: cannot write .*/(predictions|records)/.*: No space left on device",
+            finish(process, code=2)[1],
         )
         assert 1 < len(list(Store(disk / "runs").records())) == record_count(disk / "runs") < TOY_TRIALS
         out = shutil.copytree(disk / "runs", tmp_path / "moved")

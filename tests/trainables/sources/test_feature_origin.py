@@ -5,7 +5,6 @@ import pytest
 from helpers import TESTS, toy_data
 from optdom.trainables.sources.feature_origin import FeatureOrigin
 from optdom_core.errors import UserError
-from optdom_core.storage import store as store_module
 from optdom_core.storage.store import Store
 
 ORIGIN = FeatureOrigin(
@@ -39,9 +38,7 @@ def test_a_change_to_any_byte_is_reported(tmp_path, caplog):
     assert caplog.text.count("is damaged") == len(content)
 
 
-def test_a_newer_format_is_refused(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(store_module, "FORMAT", 99)
-        ORIGIN.save(Store(tmp_path), INFO)
-    with pytest.raises(UserError, match=r"format 99.*upgrade"):
+def test_a_newer_format_is_refused(tmp_path):
+    Store(tmp_path).write_json(f"features/{INFO.fingerprint}.json", vars(ORIGIN), 2)
+    with pytest.raises(UserError, match=r"format 2.*upgrade"):
         FeatureOrigin.load(Store(tmp_path), INFO)
