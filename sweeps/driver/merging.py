@@ -65,12 +65,14 @@ def merge_folders(locations: Sequence[str], out: str) -> Merged:
 
 
 def _rows_set_aside(folders: dict[Store, list[Trial]]) -> tuple[set[str], list[RowKey]]:
-    """Return the ids of the rows that every folder which has them sets aside, and the rows in dispute."""
+    """Return the ids of the rows that all folders with their records set aside, and those in dispute."""
     votes: dict[RowKey, set[bool]] = {}
     for store, trials in folders.items():
         dropped = dropped_ids(store)
-        for key in dict.fromkeys(RowKey.of(trial.spec) for trial in trials):
-            votes.setdefault(key, set()).add(key.id in dropped)
+        for key, own in group_by(trials, lambda trial: RowKey.of(trial.spec)).items():
+            # A merge that was cut short has planned the row, but may not have copied its mark yet.
+            if key.id in dropped or any(trial.record for trial in own):
+                votes.setdefault(key, set()).add(key.id in dropped)
     return {key.id for key in votes if votes[key] == {True}}, [key for key in votes if len(votes[key]) > 1]
 
 

@@ -77,10 +77,8 @@ def measure_of(flags: Namespace) -> Measure:
 def cells_of(rows: Sequence[RowTrials], flags: Namespace) -> list[Cell]:
     """Return the cells that `table_flags` ask for. If none can be had, a UserError says how to get them."""
     measure, places = measure_of(flags), shlex.join(flags.runs)
-    rows, rules = (
-        suited_rows(rows, measure),
-        list(dict.fromkeys(flags.selection or default_rules(rows, measure))),
-    )
+    rows = suited_rows(rows, measure)
+    rules = list(dict.fromkeys(flags.selection or default_rules(rows, measure)))
     for name in rules:
         check_rule(name, measure)
         if not any(map(RULES[name].allowed, rows)):

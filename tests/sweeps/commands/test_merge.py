@@ -58,9 +58,11 @@ def test_two_machines_halves_make_the_whole(capsys, files, sweep):
 def test_a_merge_that_is_killed_anywhere_ends_the_same(capsys, sweep, monkeypatch):
     sweep("a", *WEST, rows=["probe"])
     sweep("b", "--targets", "east", rows=["probe"])
+    sweep("b", "--targets", "east", draws=1, seeds=1, rows=["base"])
+    command(capsys, "drop", "b", "base")
     command(capsys, "merge", "a", "b", "--out", "whole")
     write = LocalFolder.write
-    for allowed in range(11):
+    for allowed in range(14):
         left = iter(range(allowed))
 
         def write_until_killed(folder, name, content, left=left):
