@@ -10,9 +10,9 @@ from optdom_core.errors import UserError
 from optdom_core.messages import log
 
 from .results.load import load_rows
-from .selection.cells import Cell, compute_cells, default_rules
+from .selection.cells import Cell, compute_cells, default_rules, rules_with_predictions
 from .selection.measures import Measure, grouping, suited_rows
-from .selection.rules import RULES, Choice
+from .selection.rules import Choice
 from .tables.facts import cell_facts, experiment_of
 
 if TYPE_CHECKING:
@@ -42,8 +42,7 @@ def load_predictions(
     columns = (group_column,) if isinstance(group_column, str) else tuple(group_column)
     measure = Measure(select_by=select_by, group_columns=columns)
     rows = suited_rows(load_rows(os.fspath(runs)), measure)
-    rules = [rule for rule in default_rules(rows) if RULES[rule].has_predictions]
-    cells = compute_cells(rows, rules, measure)
+    cells = compute_cells(rows, rules_with_predictions(rows), measure)
     found = [(cell, _examples_behind(cell, choice)) for cell in cells for choice in cell.choices.values()]
     lacking = [cell for cell in cells if cell.lacking] + [cell for cell, lines in found if not lines]
     advice = "`optdom cell --predictions` runs such trials again, and `optdom status` gives the commands."

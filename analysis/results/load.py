@@ -52,10 +52,11 @@ def is_logs(location: str) -> bool:
 
 def load_rows(*locations: str) -> list[RowTrials]:
     """Return the rows in output folders and other programs' logs. Raises UserError if one has none."""
-    logs = [Path(place).expanduser() for place in locations if is_logs(place)]
-    folders = [shown_trials(Store(place)) for place in locations if not is_logs(place)]
+    logs = list(filter(is_logs, locations))
+    folders = [shown_trials(Store(place)) for place in locations if place not in logs]
     if logs:
-        folders.append([Trial(*run) for run in read_domainbed(*logs)])
+        runs = read_domainbed(*(Path(place).expanduser() for place in logs))
+        folders.append([Trial(*run) for run in runs])
     trials, conflicts = joined(folders)
     if conflicts:
         log.warning(

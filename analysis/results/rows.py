@@ -176,6 +176,11 @@ class RowKey:
         return self.algorithm in ROWS and ROWS[self.algorithm].sees_target
 
 
+def draw_key(spec: RunSpec) -> tuple[RowKey, int, int]:
+    """Return the trial's row, seed and draw, which all of that row's targets share."""
+    return RowKey.of(spec), spec.seed, spec.draw
+
+
 @dataclass
 class RowTrials:
     """One row of a table: its names, and its trials for all held-out domains, seeds and draws."""
@@ -236,6 +241,11 @@ class RowTrials:
     def has_diverged(self) -> bool:
         """Whether any of its trials diverged."""
         return any(trial.state == "diverged" for trial in self.trials.values())
+
+    def draw_trials(self, target: str) -> list[Trial]:
+        """Return the trials among which a rule picks this target's, by seed and then by draw."""
+        own = (trial for trial in self.trials.values() if trial.place[0] == self.held_out(target))
+        return sorted(own, key=lambda trial: (trial.spec.seed, trial.spec.draw))
 
     def cell_trials(self, target: str) -> list[Trial]:
         """Return the trials that hold out `target`, including those that hold out a source domain too."""

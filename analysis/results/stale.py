@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from optdom_core.schema.specs import RunSpec
 from optdom_core.storage.store import Plan
 
-from .rows import RowKey
+from .rows import RowKey, draw_key
 
 
 def stale_ids(recorded: Iterable[RunSpec], plan: Plan | None) -> set[str]:
@@ -19,12 +19,11 @@ def stale_ids(recorded: Iterable[RunSpec], plan: Plan | None) -> set[str]:
     planned = [spec for spec in plan.specs.values() if spec.code]
     versions = {version for spec in planned for version in spec.own_code.items()}
     names = {name for name, _ in versions}
-    draws = {(RowKey.of(spec), spec.seed, spec.draw): spec.hparams for spec in planned}
+    draws = {draw_key(spec): spec.hparams for spec in planned}
     redrawn = {
         RowKey.of(spec)
         for spec in unplanned
-        if spec.search == "random"
-        and draws.get((RowKey.of(spec), spec.seed, spec.draw), spec.hparams) != spec.hparams
+        if spec.search == "random" and draws.get(draw_key(spec), spec.hparams) != spec.hparams
     }
     return {
         spec.id

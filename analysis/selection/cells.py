@@ -63,11 +63,14 @@ def needed_trials(row: RowTrials, rule: str, target: str, seeds: Sequence[int]) 
 
 def default_rules(rows: Sequence[RowTrials], measure: Measure = PLAIN) -> list[str]:
     """Return the rules that some of the rows allow, under this measure."""
-    return [
-        name
-        for name, rule in RULES.items()
-        if any(map(rule.allowed, rows)) and (rule.has_predictions or not measure.needs_predictions)
-    ]
+    if measure.needs_predictions:
+        return rules_with_predictions(rows)
+    return [name for name, rule in RULES.items() if any(map(rule.allowed, rows))]
+
+
+def rules_with_predictions(rows: Sequence[RowTrials]) -> list[str]:
+    """Return those of the rows' rules whose picks keep their predictions."""
+    return [name for name in default_rules(rows) if RULES[name].has_predictions]
 
 
 def compute_cells(rows: Sequence[RowTrials], rules: Sequence[str], measure: Measure = PLAIN) -> list[Cell]:
@@ -93,10 +96,11 @@ def compute_cell(row: RowTrials, rule: str, target: str, measure: Measure = PLAI
     values, choices, lacking, undefined = {}, {}, 0, 0
     for seed in row.seeds:
         choice = select(row, rule, target, seed, draws, measure)
-        # Picking among only those draws that have predictions would be a smaller search.
-        read = [trial for trial in needed if trial and trial.is_scored and trial.spec.seed == seed]
         if measure.select_by == ACCURACY:
             read = [choice.trial] if choice else []
+        else:
+            # Picking among only those draws that have predictions would be a smaller search.
+            read = [trial for trial in needed if trial and trial.is_scored and trial.spec.seed == seed]
         if measure.needs_predictions and not all(trial.predictions for trial in read):
             lacking += 1
         elif choice and not math.isnan(value := choice.value):

@@ -67,8 +67,8 @@ class Choice:
 def _oracle(record: Record, lookup: _Lookup) -> _Scores:
     if record.status == "pruned":
         return
-    spec, last = record.spec, record.checkpoints[-1]
-    yield fmean(last.out_accuracy[spec.domains.index(name)] for name in spec.held_out), last
+    last = record.checkpoints[-1]
+    yield record.spec.mean_on_targets(last.out_accuracy), last
 
 
 def _source(record: Record, lookup: _Lookup) -> _Scores:

@@ -36,11 +36,11 @@ class Draw(NamedTuple):
 def draws_of(cell: Cell) -> Iterator[Draw]:
     """Yield every trial that the cell's rule picked from, by seed and then by draw."""
     row, target = cell.row, str(cell.target)
-    for (held_out, seed, draw), trial in sorted(row.trials.items(), key=lambda entry: entry[0][1:]):
-        if held_out == row.held_out(target):
-            picked = cell.choices.get(seed)
-            choice = select(row, cell.rule, target, seed, [draw], cell.measure)
-            yield Draw(trial.spec, trial.state, choice, bool(picked and picked.trial is trial))
+    for trial in row.draw_trials(target):
+        spec = trial.spec
+        picked = cell.choices.get(spec.seed)
+        choice = select(row, cell.rule, target, spec.seed, [spec.draw], cell.measure)
+        yield Draw(spec, trial.state, choice, bool(picked and picked.trial is trial))
 
 
 def drawn_names(row: RowTrials) -> list[str]:

@@ -1,7 +1,6 @@
 """A record's numbers under names that MLflow accepts."""
 
 import re
-from statistics import fmean
 
 from optdom_core.schema.records import VALIDATION_ACCURACY, Record
 from optdom_core.schema.seeding import digest
@@ -23,9 +22,7 @@ def curves(record: Record) -> list[tuple[str, float, int]]:
         accuracy = {"source_out_accuracy": checkpoint.source_accuracy(spec)} if "out" in splits else {}
         for split, values in splits.items():
             if len(spec.held_out) == 1 or spec.roles.together:
-                accuracy[f"target_{split}_accuracy"] = fmean(
-                    values[spec.domains.index(name)] for name in spec.held_out
-                )
+                accuracy[f"target_{split}_accuracy"] = spec.mean_on_targets(values)
             accuracy |= {f"{split}_accuracy/{name}": value for name, value in zip(names, values, strict=True)}
         metrics = dict(checkpoint.metrics)
         if spec.roles.validation:

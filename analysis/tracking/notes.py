@@ -23,17 +23,16 @@ def sweep_note(cells: Sequence[Cell], link: Callable[[Cell], str | None]) -> str
 def cell_note(
     cells: Sequence[Cell],
     link: Callable[[RunSpec], str | None],
-    comparison: Callable[[Sequence[RunSpec]], str | None],
+    comparison: str | None,
     tables: str | None,
 ) -> str:
     """Return Markdown with each rule's selected trials, and then every draw. Each links to its run.
 
-    `comparison` gives the address at which MLflow compares some trials.
+    `comparison` is the address at which MLflow compares the cell's draws.
     """
-    draws = [list(draws_of(cell)) for cell in cells]
     lines = [f"[Back to the tables]({tables})"]
-    if address := comparison([draw.spec for draw in draws[0]]):
-        lines[0] += f" | [Compare all its draws and their hyperparameters]({address})"
+    if comparison:
+        lines[0] += f" | [Compare all its draws and their hyperparameters]({comparison})"
     for cell in cells:
         lines += ["", f"### {RULES[cell.rule].title}: {escape_markdown(entry_text(entry_of(cell)))}", ""]
         lines += ["| Seed | Accuracy | Selected trial |", "|---|---|---|"]
@@ -41,10 +40,10 @@ def cell_note(
             spec = choice.record.spec
             trial = f"[draw {spec.draw}, step {choice.checkpoint.step}]({link(spec)})"
             lines.append(f"| {seed} | {cell.values[seed]:.2f} | {trial} |")
-    for cell, own in zip(cells, draws, strict=True):
+    for cell in cells:
         lines += ["", f"### Every draw: {RULES[cell.rule].title}", ""]
         lines += ["| Seed | Draw | | Accuracy | Score | Step |", "|---" * 6 + "|"]
-        for draw in own:
+        for draw in draws_of(cell):
             spec = draw.spec
             number = f"[draw {spec.draw}]({address})" if (address := link(spec)) else f"draw {spec.draw}"
             texts = [str(spec.seed), number, "**selected**" * draw.selected, *draw.scores()]

@@ -27,7 +27,6 @@ from ..report.page import write_report
 from ..results.load import group_rows, shown_trials
 from ..results.rows import RowKey, RowTrials
 from ..selection.cells import Cell, compute_cells, default_rules
-from ..tables.explain import draws_of
 from ..tables.formats import FORMATS, render, render_tables
 from ..tables.layout import group_by
 from .curves import curves
@@ -111,10 +110,9 @@ class Tracker:
         comparisons = {}
         for (row, target), by_rule in group_by(cells, lambda cell: (cell.row.key, cell.target)).items():
             if target is not None:
-                self._log_cell(self._cell_run(row, (target,)), by_rule)
-                comparisons[cell_key(row, target)] = self._comparison(
-                    [draw.spec for draw in draws_of(by_rule[0])]
-                )
+                address = self._comparison([trial.spec for trial in by_rule[0].row.draw_trials(target)])
+                self._log_cell(self._cell_run(row, (target,)), by_rule, address)
+                comparisons[cell_key(row, target)] = address
         save_comparisons(self._tracking, comparisons)
         # The other experiments' cells only group their trials; their figures are in the sweep's tables.
         for key, held_out in {(RowKey.of(t.spec), t.spec.held_out) for t in trials if t.record}:
@@ -190,8 +188,8 @@ class Tracker:
                 self._client.delete_tag(run.id, _SELECTED)
             run.selected = selected
 
-    def _log_cell(self, run: _Run, cells: list[Cell]) -> None:
-        note = cell_note(cells, lambda spec: self.page(trial_key(spec)), self._comparison, self.page())
+    def _log_cell(self, run: _Run, cells: list[Cell], comparison: str | None) -> None:
+        note = cell_note(cells, lambda spec: self.page(trial_key(spec)), comparison, self.page())
         if run.digest != digest(note):
             now = int(1000 * time.time())
             figures = {

@@ -65,9 +65,9 @@ class Sample:
             csr_array((shares, (keys, np.arange(count))), (max(size, keys.max() + 1), count)) @ self.weights
         )
 
-    def accuracies(self, keys: np.ndarray, size: int = 0) -> np.ndarray:
+    def accuracies(self, keys: np.ndarray) -> np.ndarray:
         """Return the [keys, weightings] accuracies, with NaN for a key that no example has."""
-        return _ratio(self.totals(keys, self.correct, size), self.totals(keys, size=size))
+        return _ratio(self.totals(keys, self.correct), self.totals(keys))
 
 
 def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

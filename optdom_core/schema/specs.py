@@ -1,7 +1,9 @@
 """What decides a trial's result, and what is known of its data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import fmean
 from typing import Any, Self
 
 from .roles import USUAL_ROLES, DomainRoles
@@ -123,6 +125,10 @@ class RunSpec:
             if first not in self.held_out
         )
         return str(list(self.held_out)) if is_ambiguous else name
+
+    def mean_on_targets(self, values: Sequence[float]) -> float:
+        """Return the mean over the held-out domains of values that are in the order of `domains`."""
+        return fmean(values[self.domains.index(name)] for name in self.held_out)
 
     def stream(self, purpose: str) -> int:
         """Return the seed of one of this trial's random streams. It does not depend on any example."""

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 from optdom.analysis.results.load import group_rows, is_logs, load_rows, load_trials
 from optdom.analysis.results.rows import RowTrials, Trial
-from optdom.analysis.selection.cells import compute_cell, default_rules
+from optdom.analysis.selection.cells import compute_cell, default_rules, rules_with_predictions
 from optdom.analysis.selection.measures import PLAIN, suited_rows
-from optdom.analysis.selection.rules import RULES
 from optdom.analysis.tables.explain import explain_cell
 from optdom.analysis.tracking.links import comparison_advice
 from optdom_core.errors import UserError
@@ -97,7 +96,7 @@ def _explain(row: RowTrials, targets: Sequence[str], flags: Namespace) -> None:
 
 def _lacking_predictions(row: RowTrials, targets: Sequence[str], which: str) -> list[Trial]:
     """Return the finished trials of these cells that lack predictions: `all`, or those that a rule picks."""
-    rules = [rule for rule in default_rules([row]) if RULES[rule].has_predictions]
+    rules = rules_with_predictions([row])
     cells = [compute_cell(row, rule, target) for rule in rules for target in targets]
     picked = {choice.trial.spec.id for cell in cells for choice in cell.choices.values()}
     held_out = set(map(row.held_out, targets))

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from optdom.analysis.results.dropped import dropped_ids
 from optdom.analysis.results.load import group_rows, is_logs, load_rows, load_trials
 from optdom.analysis.results.rows import RowTrials, Trial
-from optdom.analysis.selection.cells import compute_cells, default_rules
-from optdom.analysis.selection.rules import RULES
+from optdom.analysis.selection.cells import compute_cells, rules_with_predictions
 from optdom.analysis.tables.formats import one_line
 from optdom.analysis.tables.status import status_report
 from optdom_core.storage.store import Store
@@ -61,10 +60,9 @@ def run(flags: Namespace) -> None:
 
 
 def _print_lack_of_predictions(rows: Sequence[RowTrials]) -> None:
-    rules = [rule for rule in default_rules(rows) if RULES[rule].has_predictions]
     lacking = {
         cell.row.key: cell.row
-        for cell in compute_cells(rows, rules)
+        for cell in compute_cells(rows, rules_with_predictions(rows))
         if not all(choice.trial.has_predictions for choice in cell.choices.values())
     }
     if lacking:

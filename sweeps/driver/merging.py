@@ -10,6 +10,7 @@ from optdom.analysis.results.rows import RowKey, Trial
 from optdom_core.errors import UserError
 from optdom_core.messages import log
 from optdom_core.storage.example_lists import read_examples, write_examples
+from optdom_core.storage.npz import TABLE_FORMAT
 from optdom_core.storage.store import Store
 
 from .folder_lock import exclusive, live_heartbeat
@@ -84,7 +85,7 @@ def _copy_files(other: Store, store: Store, set_aside: set[str]) -> None:
     ]
     for name in [*names, *(f"dropped/{row}.json" for row in set_aside)]:
         # A damaged copy must not keep out a later folder's whole one.
-        is_whole = not name.endswith(".npz") or other.read_arrays(name, (), newest=2) is not None
+        is_whole = not name.endswith(".npz") or other.read_arrays(name, (), newest=TABLE_FORMAT) is not None
         if is_whole and (content := other.folder.read(name)) is not None:
             store.folder.write(name, content)
     for fingerprint in (name.removesuffix(".npz") for name in other.folder.names("examples")):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from optdom.analysis.results.rows import RowKey
+from optdom.analysis.results.rows import RowKey, draw_key
 from optdom.analysis.tables.layout import group_by
 from optdom_core.errors import UserError
 from optdom_core.schema.specs import RunSpec
@@ -40,14 +40,10 @@ def stale_trials(store: Store, plan: Plan | None, specs: Sequence[RunSpec]) -> s
 
 def _drawn_otherwise(planned: Sequence[RunSpec], specs: Sequence[RunSpec]) -> set[str]:
     """Return the planned trials of each row whose draws an edit of `hparams_registry` has changed."""
-
-    def draw(spec: RunSpec) -> tuple[RowKey, int, int]:
-        return RowKey.of(spec), spec.seed, spec.draw
-
-    now = {draw(spec): spec.hparams for spec in specs if spec.algorithm_code and spec.search == "random"}
+    now = {draw_key(spec): spec.hparams for spec in specs if spec.algorithm_code and spec.search == "random"}
     own = [old for old in planned if old.algorithm_code]
-    changed = {RowKey.of(old) for old in own if now.get(draw(old), old.hparams) != old.hparams}
-    return {old.id for old in own if RowKey.of(old) in changed and now.get(draw(old)) != old.hparams}
+    changed = {RowKey.of(old) for old in own if now.get(draw_key(old), old.hparams) != old.hparams}
+    return {old.id for old in own if RowKey.of(old) in changed and now.get(draw_key(old)) != old.hparams}
 
 
 def describe(specs: Sequence[RunSpec], finished: set[str], steps: Mapping[str, Steps]) -> str:

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 from optdom.analysis.findings.by_experiment import render_rows
 from optdom.analysis.results.load import group_rows, shown_trials
-from optdom.analysis.results.rows import RowKey, Trial
+from optdom.analysis.results.rows import RowKey, Trial, draw_key
 from optdom.analysis.tracking.process import TrackingProcess
 from optdom_core.errors import SweepFailed, UserError
 from optdom_core.messages import log
@@ -69,14 +69,10 @@ class Reporter(ExitStack):
             log.warning("MLflow is behind. The records are safe; to catch it up: optdom log %s", self._quoted)
 
 
-def _place(spec: RunSpec) -> tuple[RowKey, int, int]:
-    return RowKey.of(spec), spec.seed, spec.draw
-
-
 def _within_budget(trials: list[Trial], asked: Sequence[RunSpec]) -> list[Trial]:
     """Keep only the seeds and draws that the command asked for, in the rows that it asked for."""
-    rows, budget = set(map(RowKey.of, asked)), set(map(_place, asked))
-    kept = [trial for trial in trials if RowKey.of(trial.spec) not in rows or _place(trial.spec) in budget]
+    rows, budget = set(map(RowKey.of, asked)), set(map(draw_key, asked))
+    kept = [trial for trial in trials if RowKey.of(trial.spec) not in rows or draw_key(trial.spec) in budget]
     if len(kept) < len(trials):
         log.info("The folder has more seeds or draws than were asked for; `optdom table` shows them all.")
     return kept

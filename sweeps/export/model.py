@@ -133,18 +133,15 @@ def _verdict(pick: Pick, found: Checkpoint, as_trained: Checkpoint) -> str:
             "so this says nothing of a new one: the table does."
         )
     spec = pick.spec
-
-    def on_targets(point: Checkpoint) -> float:
-        return fmean(point.in_accuracy[spec.domains.index(name)] for name in spec.held_out)
-
     recorded = next(point for point in pick.record.checkpoints if point.step == pick.step)
+    now, then = (spec.mean_on_targets(point.in_accuracy) for point in (found, recorded))
     subject = "Mean accuracy" if spec.roles.together else "Accuracy"
-    accuracy = f"{subject} on {spec.held_out_name}'s in-split: {on_targets(found):.2%}"
+    accuracy = f"{subject} on {spec.held_out_name}'s in-split: {now:.2%}"
     if not (gap := accuracy_gap(found, recorded)):
         return f"{accuracy}. Every split's accuracy is the recorded one."
     if not accuracy_gap(as_trained, recorded):
         return (
-            f"{accuracy}; the record has {on_targets(recorded):.2%}. The trial repeated exactly "
+            f"{accuracy}; the record has {then:.2%}. The trial repeated exactly "
             f"({where_it_ran(pick.record)}), and the file's plain float32 rounds differently."
         )
     log.warning(
@@ -153,4 +150,4 @@ def _verdict(pick: Pick, found: Checkpoint, as_trained: Checkpoint) -> str:
         100 * gap,
         where_it_ran(pick.record),
     )
-    return f"{accuracy}; the record has {on_targets(recorded):.2%}."
+    return f"{accuracy}; the record has {then:.2%}."

@@ -16,7 +16,7 @@ from .notes import Submission
 from .ssh import Link
 from .transfer import merge
 
-_SMALL: tuple[str, ...] = (
+_SMALL = (
     "plan.json",
     "records/*",
     "failures/*",
@@ -24,8 +24,9 @@ _SMALL: tuple[str, ...] = (
     "inputs/*",
     "code/*",
     "features/*.json",
+    "examples/*",
+    "predictions/*",
 )
-_SMALL += ("examples/*", "predictions/*")
 _FEATURES, _ENCODERS = "features/*.npz", "encoders/*"
 
 

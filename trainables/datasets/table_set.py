@@ -85,9 +85,14 @@ def survey_table(found: Found) -> tuple[TableSet, list[str]]:
         raise UserError(f"{table.file}: has no rows below its header")
     found, rows, labelling = _by_domain(found, table, roles)
     order, problems = np.concatenate(list(rows.values())), [*found.problems, *check_labels(found, labelling)]
-    names, groups = _row_names(table), _groups(table, roles, order)
-    data = TableSet(labelling=labelling, values=np.empty((len(order), 0)), texts={}, groups=groups)
-    data = replace(data, names=[names[row] for row in order])
+    names = _row_names(table)
+    data = TableSet(
+        labelling=labelling,
+        values=np.empty((len(order), 0)),
+        texts={},
+        names=[names[row] for row in order],
+        groups=_groups(table, roles, order),
+    )
     if roles.text is None:
         columns = _read_features(found, table, roles, order, labelling, problems)
         values = np.stack([values for _, values in columns], 1) if columns else data.values
