@@ -20,7 +20,7 @@ from optdom.trainables.backbones.checked_encoding import cosines, encode_checked
 from optdom.trainables.devices import local_device, one_thread
 from optdom.trainables.precision import Arithmetic
 from optdom.trainables.sources.trainable_images import ImageDomains, open_image_domains
-from optdom.trainables.trials.end_to_end import prepare
+from optdom.trainables.trials.network_run import prepare
 from optdom_core.protocols.end_to_end import DEFAULT_BACKBONE, end_to_end_space
 from optdom_core.tensors.products import has_bfloat16
 

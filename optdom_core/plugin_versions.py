@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from .errors import UserError
 from .plugins import Plugin
+from .protocols.leading_rows import without_average
 from .storage.store import Store
 
 
@@ -49,6 +50,8 @@ def reference_for(location: str, name: str, code: str) -> str:
     """
     if not code:
         return name
+    if (parts := without_average(name))[1]:
+        return f"{reference_for(location, parts[0], code)}+{parts[1]}"
     store, copy = Store(location, quiet=True), f"code/{code}.py"
     if note := store.read_json(f"code/{code}.json"):
         original = f"{note['origin']}:{note['attribute']}"

@@ -19,7 +19,9 @@ from .errors import UserError, did_you_mean, file_errors
 from .own_code.importer import Importer, run_module
 from .own_code.meaning import meaning
 from .own_code.snapshot import DOMAINBED, REGISTRY, Module, find_module, own_modules, read_module
-from .protocols.rows import OWN_ROWS, Row
+from .protocols.leading_rows import averaged, without_average
+from .protocols.row import Row
+from .protocols.rows import OWN_ROWS
 from .schema.seeding import digest
 from .storage.store import Store
 
@@ -57,6 +59,8 @@ class Plugin:
     origin: str = ""
     # The digest under which an output folder knows this code, if that is not its meaning's.
     known_as: str = ""
+    # The average that is added to its row, as by FILE.py:OBJECT+swad.
+    average: str = ""
 
     @classmethod
     def read(cls, reference: str, *, alone: bool = False) -> Self:
@@ -64,6 +68,8 @@ class Plugin:
 
         Unless it is to stand `alone`, as a backbone does, the user's modules that it imports are read too.
         """
+        if not alone and (parts := without_average(reference))[1] and not without_average(parts[0])[1]:
+            return replace(cls.read(parts[0]), average=parts[1])
         place, _, attribute = reference.rpartition(":")
         if not (place and attribute.isidentifier()):
             raise UserError(f"{reference}: name the object too, as FILE.py:OBJECT")
@@ -114,12 +120,17 @@ class Plugin:
     def name(self) -> str:
         """The name of its row or backbone: the object's in lower case, after `domainbed.` if it is theirs."""
         is_theirs = self.module.partition(".")[0] == DOMAINBED
-        return f"{DOMAINBED}." * is_theirs + self.attribute.lower()
+        return f"{DOMAINBED}." * is_theirs + self.word.lower()
+
+    @property
+    def word(self) -> str:
+        """What follows the colon in its reference: the object's name, and any average."""
+        return f"{self.attribute}+{self.average}" if self.average else self.attribute
 
     @property
     def reference(self) -> str:
         """The word that names it as FILE.py:OBJECT."""
-        return f"{self.path}:{self.attribute}"
+        return f"{self.path}:{self.word}"
 
     @cached_property
     def meaning(self) -> str:
@@ -185,12 +196,17 @@ class Plugin:
             OWN_ROWS[self.name] = self._row()
 
     def _row(self) -> Row:
+        from .algorithms.base import Algorithm
         from .own_code.class_rows import row_of
 
         own = self.load(importer := Importer(self.modules))
         registry = partial(self._ask_registry, importer) if REGISTRY in self.modules else None
         with self.blamed():
             row = row_of(own, f"{self.path}: {self.attribute}", registry, self.config)
+        if self.average:
+            if getattr(own, "weights_to_evaluate", usual := Algorithm.weights_to_evaluate) is not usual:
+                raise UserError(f"{self.reference}: {self.attribute} names its own weights to evaluate")
+            row = averaged(row, self.average)
         scopes = [vars(module) for module in importer.modules.values()]
         scopes += [value.__globals__ for value in vars(own).values() if hasattr(value, "__globals__")]
         classes = {value for scope in scopes for value in scope.values() if isinstance(value, type)}

@@ -45,7 +45,7 @@ PRESETS = {
 
 def add_flags(parser: ArgumentParser) -> None:
     """Declare the frozen sweep's flags, with an image size and a preset."""
-    data_flags(parser, backbones=f"any timm:NAME, or dino; default: {DEFAULT_BACKBONE}")
+    data_flags(parser, backbones=f"any of timm's, open_clip's or transformers'; default: {DEFAULT_BACKBONE}")
     grid_flags(parser, ALGORITHMS)
     network_flags(parser)
     run_flags(parser)

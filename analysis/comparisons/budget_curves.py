@@ -73,8 +73,11 @@ def _curve(cells: list[Cell]) -> DrawCurve | None:
 def draw_curves(cells: Sequence[Cell]) -> list[DrawCurve]:
     """Return a curve for each row and rule that has a complete seed.
 
-    Only random search gets one, because an adaptive search's later draws depend on its earlier ones.
+    Only random search gets one, because an adaptive search's later draws depend on its earlier ones. A row
+    that combines its draws has no result for fewer of them.
     """
     usable = (cell for cell in cells if cell.target is not None and cell.row.key.search == "random")
-    groups = group_by(usable, lambda cell: (cell.row.key, cell.rule))
+    groups = group_by(
+        (cell for cell in usable if not cell.row.key.members), lambda cell: (cell.row.key, cell.rule)
+    )
     return [curve for group in groups.values() if (curve := _curve(group))]

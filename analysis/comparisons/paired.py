@@ -194,7 +194,7 @@ def _seed_list(seeds: Collection[int]) -> str:
 
 
 def _budget(row: RowTrials) -> str:
-    return counted(len(row.draws), "draw") + ("" if row.key.search == "random" else f" by {row.key.search}")
+    return counted(row.budget, "draw") + ("" if row.key.search == "random" else f" by {row.key.search}")
 
 
 def _ran_on_other_data(row: RowTrials, baseline: RowTrials) -> bool:

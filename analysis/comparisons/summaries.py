@@ -166,7 +166,7 @@ def budget_sheet(rows: Sequence[RowTrials]) -> Sheet:
                 experiment_of(row.key),
                 row.key.search,
                 str(len(row.seeds)),
-                str(len(row.draws)),
+                str(row.budget),
                 f"{len(trials)} ({others})" if others else str(len(trials)),
                 _time(row, "seconds"),
                 _time(row, "cpu_seconds"),

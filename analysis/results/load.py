@@ -7,7 +7,7 @@ from optdom_core.errors import UserError
 from optdom_core.interpreter import collector_paused
 from optdom_core.messages import log
 from optdom_core.protocols.benchmarks import BENCHMARKS
-from optdom_core.protocols.rows import ROWS
+from optdom_core.protocols.rows import BUILT_IN_ROWS
 from optdom_core.schema.roles import USUAL_ROLES
 from optdom_core.storage.store import Plan, Store
 
@@ -102,7 +102,7 @@ def group_rows(trials: Iterable[Trial]) -> list[RowTrials]:
 
 
 _DATASET_ORDER = {benchmark.name: place for place, benchmark in enumerate(BENCHMARKS)}
-_ROW_ORDER = {name: place for place, name in enumerate(ROWS)}
+_ROW_ORDER = {name: place for place, name in enumerate(BUILT_IN_ROWS)}
 
 
 def _order(key: RowKey) -> tuple[object, ...]:

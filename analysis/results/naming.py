@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from optdom_core.protocols.rows import ROWS
+from optdom_core.protocols.rows import BUILT_IN_ROWS
 from optdom_core.schema.seeding import digest
 from optdom_core.schema.specs import Value
 
@@ -41,7 +41,7 @@ def short_names(rows: Sequence[RowTrials]) -> tuple[dict[RowKey, str], str]:
         for row in peers:
             key = row.key
             details = [
-                "own code" if key.is_own and key.algorithm in ROWS else "",
+                "own code" if key.is_own and key.algorithm in BUILT_IN_ROWS else "",
                 kind if len(kinds) > 1 and kind != _FROZEN else "",
                 key.search if key.search != "random" else "",
                 " ".join(f"{name}={value}" for name, value in key.settings if name not in shared),

@@ -1,8 +1,12 @@
-"""The paper's figures. No other module reads published.csv."""
+"""The paper's figures, and those of later methods. No other module reads the two files that hold them."""
 
 import csv
 from functools import cache
 from importlib.resources import files
+from typing import NamedTuple
+
+from optdom_core.protocols.benchmarks import BENCHMARKS
+from optdom_core.protocols.leading_rows import MEMBERS
 
 from .rows import RowKey
 
@@ -20,9 +24,26 @@ _PAPER_ROWS = {
 }
 
 
+class Figure(NamedTuple):
+    """A published accuracy on one dataset, with its +/- if that is known."""
+
+    mean: float
+    plus_minus: float | None = None
+    # Where it was seen, and on which network. This is empty for the paper's own tables.
+    origin: str = ""
+
+
+class MethodFigures(NamedTuple):
+    """A later method's accuracies by dataset, under source validation, and the backbones that they suit."""
+
+    means: dict[str, float]
+    origin: str
+    backbones: list[str]
+
+
 @cache
-def _lines() -> list[dict[str, str]]:
-    text = files("optdom.analysis").joinpath("published.csv").read_text("utf-8")
+def _lines(name: str = "published.csv") -> list[dict[str, str]]:
+    text = files("optdom.analysis").joinpath(name).read_text("utf-8")
     return list(csv.DictReader(text.splitlines()))
 
 
@@ -36,9 +57,9 @@ def published_row(table: int, row: str) -> dict[str, tuple[float, float | None]]
 
 
 @cache
-def _figures() -> dict[tuple[str, str, str], tuple[float, float]]:
+def _figures() -> dict[tuple[str, str, str], Figure]:
     return {
-        (rule, line["row"], line["dataset"]): (float(line["mean"]), float(line["plus_minus"]))
+        (rule, line["row"], line["dataset"]): Figure(float(line["mean"]), float(line["plus_minus"]))
         for line in _lines()
         # Table 6's tuned rows are probes, with nothing to select, so one figure serves both rules.
         for rule in (["oracle", "source"] if line["row"].startswith("Tuned") else [line["selection"]])
@@ -46,11 +67,27 @@ def _figures() -> dict[tuple[str, str, str], tuple[float, float]]:
     }
 
 
-def published_figure(key: RowKey, rule: str) -> tuple[float, float] | None:
-    """Return the paper's average and +/- for the row's dataset, or None if the paper has no such row."""
-    if key.settings or key.search != "random" or key.code or key.role_words:
+def method_figures(algorithm: str) -> list[MethodFigures]:
+    """Return what has been published of this built-in row, end to end, for each network."""
+    return [
+        MethodFigures(
+            {each.name: float(line[each.name]) for each in BENCHMARKS if each.name in line},
+            f"{line['network']}, from {line['source']}",
+            line["backbones"].split(),
+        )
+        for line in _lines("published_methods.csv")
+        if line["algorithm"] == algorithm.replace("erm+swad", "swad")
+    ]
+
+
+def published_figure(key: RowKey, rule: str) -> Figure | None:
+    """Return the published average for the row's dataset, or None if no such row has been published."""
+    if dict(key.settings).keys() - {MEMBERS} or key.search != "random" or key.code or key.role_words:
         return None
     if key.experiment == "end-to-end":
+        for method in method_figures(key.algorithm):
+            if rule == "source" and key.backbone in method.backbones and key.dataset in method.means:
+                return Figure(method.means[key.dataset], origin=method.origin)
         names = {name.lower(): name for _, name, _ in _figures() if key.backbone == "timm:resnet50.tv_in1k"}
         return _figures().get((rule, names.get(key.algorithm, ""), key.dataset))
     # DomainBed's own ResNet-50 runs carry the paper's names for their algorithms.

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from optdom_core.protocols.rows import ROWS
+from optdom_core.protocols.leading_rows import MEMBERS
+from optdom_core.protocols.rows import BUILT_IN_ROWS
 from optdom_core.schema.examples import Examples
 from optdom_core.schema.predictions import Predicted
 from optdom_core.schema.records import Record
@@ -157,7 +158,7 @@ class RowKey:
     def variant(self) -> list[str]:
         """The words that set this row apart from the plain row of its algorithm."""
         words = [
-            "own code" if self.is_own and self.algorithm in ROWS else "",
+            "own code" if self.is_own and self.algorithm in BUILT_IN_ROWS else "",
             "end to end" if self.experiment == "end-to-end" else "",
             self.search if self.search != "random" else "",
             self.settings_text,
@@ -173,7 +174,12 @@ class RowKey:
     @property
     def sees_target(self) -> bool:
         """Whether the row trains on the target domain, and so does not measure generalisation."""
-        return self.algorithm in ROWS and ROWS[self.algorithm].sees_target
+        return self.algorithm in BUILT_IN_ROWS and BUILT_IN_ROWS[self.algorithm].sees_target
+
+    @property
+    def members(self) -> int:
+        """The number of draws that each of its trials combines into one model, or 0 if it combines none."""
+        return 0 if self.is_own else int(dict(self.settings).get(MEMBERS, 0))
 
 
 def draw_key(spec: RunSpec) -> tuple[RowKey, int, int]:
@@ -211,6 +217,11 @@ class RowTrials:
     def draws(self) -> list[int]:
         """The draws of all its trials, whether they have run or not."""
         return sorted({draw for _, _, draw in self.trials})
+
+    @property
+    def budget(self) -> int:
+        """The number of draws that are trained for one target and seed."""
+        return self.key.members or len(self.draws)
 
     @property
     def targets(self) -> list[str]:

@@ -18,7 +18,7 @@ def experiment_of(key: RowKey) -> str:
 def cell_facts(cell: Cell) -> dict[str, Any]:
     """Return the cell as a line of the CSV, JSON and DataFrame outputs. Its keys are public."""
     key = cell.row.key
-    paper = (paper_figure(cell) if cell.target is None else None) or (None, None)
+    paper = paper_figure(cell) if cell.target is None else None
     return {
         "dataset": key.dataset,
         "algorithm": key.algorithm,
@@ -27,14 +27,14 @@ def cell_facts(cell: Cell) -> dict[str, Any]:
         "mean": cell.mean,
         "stderr": cell.stderr,
         "n": len(cell.values),
-        "draws": len(cell.row.draws),
+        "draws": cell.row.budget,
         "complete": cell.complete,
         "diverged": cell.diverged,
         "backbone": key.backbone,
         "settings": key.settings_text,
         "saw_target": key.sees_target,
-        "paper_mean": paper[0],
-        "paper_plus_minus": paper[1],
+        "paper_mean": paper and paper.mean,
+        "paper_plus_minus": paper and paper.plus_minus,
         "row": cell.row.label,
         "experiment": experiment_of(key),
         "search": key.search,

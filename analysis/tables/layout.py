@@ -6,7 +6,8 @@ from statistics import fmean
 
 from ..results.groups import Item, Key, group_by
 from ..results.naming import short_names
-from ..results.published import published_figure
+from ..results.published import Figure, published_figure
+from ..results.rows import RowKey
 from ..selection.cells import Cell, standard_error
 from ..selection.measures import Measure
 from ..selection.rules import RULES
@@ -112,7 +113,7 @@ def merge_marks(marks: Iterable[str]) -> str:
 
 
 def _budget(cells: list[Cell]) -> str:
-    return ", ".join(dict.fromkeys(f"{len(cell.row.seeds)} x {len(cell.row.draws)}" for cell in cells))
+    return ", ".join(dict.fromkeys(f"{len(cell.row.seeds)} x {cell.row.budget}" for cell in cells))
 
 
 def _title(subject: str, cell: Cell) -> str:
@@ -120,9 +121,20 @@ def _title(subject: str, cell: Cell) -> str:
     return f"{', '.join([subject, *cell.row.key.role_words])}: {rule}"
 
 
-def paper_figure(cell: Cell) -> tuple[float, float] | None:
-    """Return the paper's figure for the cell's row and rule. It has only accuracies, selected as such."""
+def paper_figure(cell: Cell) -> Figure | None:
+    """Return the published figure for the cell's row and rule. All are accuracies, selected as such."""
     return None if cell.measure.needs_predictions else published_figure(cell.row.key, cell.rule)
+
+
+def _paper_notes(figures: dict[RowKey, Figure]) -> list[str]:
+    """Return where the figures in the column Paper come from."""
+    by_origin = group_by(figures, lambda key: figures[key].origin)
+    return [
+        f"Paper, for {', '.join(dict.fromkeys(key.algorithm for key in keys))}: {origin}."
+        if origin
+        else _PAPER_NOTE
+        for origin, keys in by_origin.items()
+    ]
 
 
 def _dataset_table(cells: list[Cell], best: Collection[int]) -> Table:
@@ -134,14 +146,14 @@ def _dataset_table(cells: list[Cell], best: Collection[int]) -> Table:
         by_target = {cell.target: cell for cell in row_cells}
         entries = [entry_of(by_target.get(target), best) for target in (*key.possible_targets, None)]
         if paper:
-            entries.append(Entry(*paper[row]) if row in paper else Entry())
+            entries.append(Entry(paper[row].mean, paper[row].plus_minus) if row in paper else Entry())
         lines.append((row_cells[0].row.name, _budget(row_cells), entries))
     backbones = ", ".join(dict.fromkeys(row.backbone for row in rows))
     return Table(
         title=_title(f"{key.dataset} ({backbones})", cells[0]),
         columns=[*headings(key.possible_targets, "domain"), "Avg", *(["Paper"] if paper else [])],
         rows=lines,
-        notes=_notes(cells, best) + ([_PAPER_NOTE] if paper else []),
+        notes=_notes(cells, best) + _paper_notes(paper),
         caption=cells[0].row.caption,
     )
 
@@ -199,6 +211,10 @@ def _notes(cells: list[Cell], best: Collection[int]) -> list[str]:
         )
     if any(cell.row.key.search == "optuna-pruned" for cell in cells):
         notes.append("A pruned trial counts as a draw; it has no last checkpoint for the oracle to pick.")
+    if combined := dict.fromkeys(cell.row.key.algorithm for cell in cells if cell.row.key.members):
+        notes.append(
+            f"{', '.join(combined)}: a seed's draws are combined into one model, by the sources alone."
+        )
     if any(len(cell.values) == 1 for cell in cells):
         notes.append("One seed gives no error.")
     if not all(cell.complete for cell in cells):

@@ -28,6 +28,9 @@ class Task:
 
     DomainBed's hyperparameters that count steps assume a run of 5,001 steps. Multiply them by `step_scale`,
     which on frozen features is the run's steps divided by 5,001, and otherwise 1.
+
+    `prompts` and `logit_scale` are for the built-in rows that fine-tune an image-text model: the
+    [classes, width] embeddings of the class prompts, and the factor from a cosine to a logit.
     """
 
     width: int
@@ -37,6 +40,8 @@ class Task:
     seed: int = 0
     step_scale: float = 1.0
     input_shape: tuple[int, ...] = ()
+    prompts: Tensor | None = None
+    logit_scale: float = 1.0
 
 
 class Algorithm(nn.Module):

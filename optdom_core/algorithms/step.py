@@ -1,7 +1,10 @@
 """What an algorithm is handed when it takes its own training step."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Protocol
 
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -15,7 +18,7 @@ class Step(Protocol):
     """One training step, which `Algorithm.take_step` is given. Every worker must make the same calls.
 
     `model` holds the `encoder` and the `algorithm`, `parameters` are those that the trial's optimiser trains,
-    and `number` counts the steps from 0. Random layers draw the same numbers in each pass of one step.
+    and `number` counts the steps from 0. Until `redraw`, random layers draw the same in each pass.
     """
 
     model: nn.Module
@@ -31,6 +34,9 @@ class Step(Protocol):
     def loss(self) -> Loss:
         """Encode the batch with the present weights, and return what `forward` makes of it."""
 
+    def redraw(self) -> None:
+        """Make random layers draw new numbers in this step's later passes."""
+
     def gather(self, values: Tensor) -> Tensor:
         """Return a row for each example of the last pass, from the rows of those that this worker encoded.
 
@@ -45,3 +51,15 @@ class Step(Protocol):
 
     def source_loss(self) -> float:
         """Return the classifier's cross-entropy on each source domain's out-split, averaged over them."""
+
+
+@contextmanager
+def moves_scaled(parameters: Iterable[nn.Parameter], factor: float) -> Iterator[None]:
+    """Multiply by `factor` whatever move these parameters make within the block. A factor of 0 undoes it.
+
+    An optimiser's move is proportional to its rate, so around one update this gives them a rate of their own.
+    """
+    weights = [parameter.detach() for parameter in parameters]
+    before = [weight.clone() for weight in weights]
+    yield
+    torch._foreach_lerp_(weights, before, 1 - factor)

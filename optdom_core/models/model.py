@@ -4,11 +4,13 @@ import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..algorithms.base import Algorithm, Bottlenecked, Loss, Task
+from ..averaging.base import Average
 from ..errors import did_you_mean
 from ..losses.bottlenecks import CAD, Bottleneck, ConditionalCAD, MutualInformation
 from ..protocols.rows import row_named
@@ -20,6 +22,9 @@ from .residual_head import ResidualHead
 
 class Model(nn.Module):
     """An encoder, whose `encoder(inputs, noise)` gives z, and the algorithm that turns z into a loss."""
+
+    # For a row that averages its weights, this follows the training and gives the weights to score.
+    average: Average | None = None
 
     def __init__(self, encoder: nn.Module, algorithm: Algorithm, dropout: float = 0.0) -> None:
         super().__init__()
@@ -45,8 +50,10 @@ class Model(nn.Module):
         return self.algorithm.encode(self.encoder(inputs))
 
     def take_evaluated_weights(self) -> dict[str, Tensor]:
-        """Load the weights that the algorithm wants evaluated, and return those that they replace."""
-        if not (wanted := self.algorithm.weights_to_evaluate()):
+        """Load the average's weights or those that the algorithm names, and return what they replace."""
+        if not (
+            wanted := self.average.weights(self) if self.average else self.algorithm.weights_to_evaluate()
+        ):
             return {}
         present = self.state_dict()
         if unknown := sorted(wanted.keys() - present.keys()):
@@ -94,9 +101,12 @@ def trained_domains(spec: RunSpec) -> tuple[str, ...]:
 
 
 def build_algorithm(
-    spec: RunSpec, *, width: int, classes: int, input_shape: tuple[int, ...], step_scale: float = 1.0
+    spec: RunSpec, *, width: int, classes: int, input_shape: tuple[int, ...], **further: Any
 ) -> Algorithm:
-    """Return the trial's untrained algorithm. Call it under `seeded_weights`, since it draws weights."""
+    """Return the trial's untrained algorithm. Call it under `seeded_weights`, since it draws weights.
+
+    `further` has any other fields of its Task.
+    """
     row = row_named(spec.algorithm)
     task = Task(
         width=width,
@@ -104,12 +114,18 @@ def build_algorithm(
         domains=len(trained_domains(spec)),
         hparams=spec.hparams,
         seed=spec.stream("algorithm"),
-        step_scale=step_scale,
         input_shape=input_shape,
+        **further,
     )
     if row.algorithm is None:
         return Bottlenecked(task, partial(build_bottleneck, row.bottleneck))
     return (pkgutil.resolve_name(row.algorithm) if isinstance(row.algorithm, str) else row.algorithm)(task)
+
+
+def build_average(spec: RunSpec, model: nn.Module, steps: int) -> Average | None:
+    """Return the row's average, begun from this untrained model, or None if the row has none."""
+    name = row_named(spec.algorithm).average
+    return pkgutil.resolve_name(name)(model, spec.hparams, steps) if name else None
 
 
 def build_head_model(

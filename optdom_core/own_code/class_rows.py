@@ -10,7 +10,8 @@ from ..errors import UserError, did_you_mean
 from ..losses.bottlenecks import Bottleneck
 from ..protocols.end_to_end import end_to_end_space
 from ..protocols.frozen import frozen_space
-from ..protocols.rows import BOTTLENECK_WEIGHT, Row
+from ..protocols.row import Row
+from ..protocols.rows import BOTTLENECK_WEIGHT
 from ..protocols.spaces import Choice, Power, Space
 from ..schema.specs import Value
 from .domainbed_class import DomainBedClass, Registry

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
+from ..errors import UserError
 from ..schema.seeding import OUT_FRACTION, out_split_size
 from ..schema.specs import DataInfo, RunSpec, Value
 from .rows import row_named
@@ -19,10 +20,11 @@ _WARMUP_EPOCHS = 10
 
 
 def frozen_space(dataset: str, backbone: str, algorithm: str) -> Space:
-    """Return the paper's search space for this row on frozen features."""
-    row = row_named(algorithm)
+    """Return the paper's search space for this row. A row that must train a backbone raises UserError."""
+    if not (row := row_named(algorithm)).frozen:
+        raise UserError(f"{algorithm} trains a pretrained backbone: run it with `optdom end-to-end`")
     if row.whole_method:
-        return row.whole_method.space(dataset, frozen=True)
+        return {**row.whole_method.space(dataset, frozen=True), **row.space_on(dataset)}
     if row.needs_prompts:
         return {}
     space: Space = {"probe": _usual_probe(dataset)}
@@ -43,13 +45,13 @@ def frozen_space(dataset: str, backbone: str, algorithm: str) -> Space:
     if row.bottleneck in ("cad", "conditional-cad"):
         weight = _CAD_WEIGHTS.get(backbone, (1e-2, 1e-2))[dataset == "DomainNet"]
         space = {**space, "lmbda": weight, "temperature": 0.05}
-    return {**space, **row.space}
+    return {**space, **row.space_on(dataset)}
 
 
 def probe_of(spec: RunSpec) -> Value | None:
     """Return the kind of probe that a frozen trial fits, or None if it fits none."""
     row = row_named(spec.algorithm)
-    if row.whole_method or (row.needs_prompts and not row.steady):
+    if row.whole_method or row.classifier in ("zero-shot", "gda"):
         return None
     # A row with prompts has no hyperparameters, and takes the dataset's usual probe.
     return spec.hparams.get("probe", _usual_probe(spec.dataset))
@@ -82,7 +84,9 @@ class Schedule:
     @classmethod
     def of_trial(cls, spec: RunSpec, info: DataInfo) -> Self:
         """Return the schedule of this trial on this data."""
-        return cls.of(spec.hparams, info.sizes, spec.roles.holdout_fraction)
+        schedule = cls.of(spec.hparams, info.sizes, spec.roles.holdout_fraction)
+        is_once = row_named(spec.algorithm).scored_once
+        return replace(schedule, checkpoint_epochs=schedule.epochs) if is_once else schedule
 
     @property
     def steps(self) -> int:

@@ -1,62 +1,15 @@
 """The rows of the table: what each trains, and what it is allowed to see."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
 
-from ..errors import unknown_name
-from ..schema.specs import RunSpec, Value
+from ..errors import UserError, unknown_name
+from ..schema.specs import RunSpec
+from .leading_rows import AVERAGES, LEADING_ROWS, averaged, can_be_averaged, without_average
+from .row import Row
 from .spaces import Choice, Power, Space
 
 # In place of a backbone's label, for the end-to-end trials of a class that builds its own network.
 OWN_NETWORK = "own-network"
-
-
-class WholeMethod(Protocol):
-    """A class in DomainBed's form, which owns its networks, its optimisers and its search space."""
-
-    def space(self, dataset: str, *, frozen: bool) -> Space:
-        """Return all of its trials' hyperparameters on this dataset."""
-
-    def build(
-        self, input_shape: tuple[int, ...], classes: int, domains: int, hparams: dict[str, Value]
-    ) -> Any:
-        """Return a new instance, on the CPU."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Row:
-    """One method in the results table: what it trains, how it is probed, and what it needs and may see."""
-
-    summary: str
-    trains: bool = True
-    bottleneck: Literal["cad", "conditional-cad", "ent", "mi"] | None = None
-    # A function from Task to Algorithm, or its module:name. None means cross-entropy plus the bottleneck.
-    algorithm: str | Callable[[Any], Any] | None = None
-    # Its own hyperparameters, beside the protocol's.
-    space: Space = field(default_factory=dict)
-    compares_domains: bool = False
-    needs_prompts: bool = False
-    # For a row with the steady probe, the name of the rescaling that is applied to each example.
-    steady: Literal["squash", "unit"] | None = None
-    sees_target: bool = False
-    end_to_end: bool = True
-    # The rest is for a user's row. This is the digest of its code.
-    code: str = ""
-    # The classes that its code defines, of which a resumed trial may need new instances.
-    own_classes: tuple[type, ...] = ()
-    # Within this, `import` finds the user's modules as they were when the command read them.
-    imports: Callable[[], AbstractContextManager[None]] = nullcontext
-    # This takes the place of `algorithm` and `space`.
-    whole_method: WholeMethod | None = None
-
-    @property
-    def stacks(self) -> bool:
-        """Whether its trials can train as one batched model, which has one optimiser and no other state."""
-        return self.algorithm is None and self.whole_method is None
-
-
 BOTTLENECK_WEIGHT: Space = {"lmbda": Choice(1.0, (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2))}
 _ANNEALING = Power(500, (0, 4), whole=True)
 _MATCHING: Space = {"mmd_gamma": Power(1.0, (-1, 1))}
@@ -74,16 +27,24 @@ ROWS = {
     "steady-probe": Row(
         summary="probe on squashed features, blended with a shrunk discriminant; not in the paper",
         trains=False,
-        steady="squash",
+        classifier="steady",
+        rescaling="squash",
         end_to_end=False,
     ),
-    "zero-shot": Row(summary="the nearest class prompt", trains=False, needs_prompts=True, end_to_end=False),
+    "zero-shot": Row(
+        summary="the nearest class prompt",
+        trains=False,
+        needs_prompts=True,
+        classifier="zero-shot",
+        end_to_end=False,
+    ),
     "steady-zero-shot": Row(
         summary="steady-probe's classifiers, blended with zero-shot; not in the paper",
         trains=False,
         needs_prompts=True,
+        classifier="steady",
         # Squashing would alter the cosines with the prompts.
-        steady="unit",
+        rescaling="unit",
         end_to_end=False,
     ),
     "base": Row(summary="the head trained with cross-entropy alone"),
@@ -141,9 +102,16 @@ ROWS = {
     "mi": Row(
         summary="base with the mutual-information bottleneck", bottleneck="mi", space=BOTTLENECK_WEIGHT
     ),
+    **LEADING_ROWS,
     "approx-optimal": Row(
         summary="cad with the head trained on the target too", bottleneck="conditional-cad", sees_target=True
     ),
+}
+# The same rows, each followed by those that add an average to it.
+BUILT_IN_ROWS = {
+    f"{name}+{average}" if average else name: averaged(row, average) if average else row
+    for name, row in ROWS.items()
+    for average in ("", *(AVERAGES if can_be_averaged(row) else ()))
 }
 # The rows from users' own files that this process has loaded.
 OWN_ROWS: dict[str, Row] = {}
@@ -154,9 +122,12 @@ def row_named(name: str) -> Row:
 
     A user's row comes first, so that their file still works when a later optdom has a row of its name.
     """
-    if not (row := OWN_ROWS.get(name) or ROWS.get(name)):
-        raise unknown_name("algorithm", name, ROWS | OWN_ROWS)
-    return row
+    if row := OWN_ROWS.get(name) or BUILT_IN_ROWS.get(name):
+        return row
+    if (base := without_average(name)[0]) in BUILT_IN_ROWS:
+        reason = "averages already" if BUILT_IN_ROWS[base].trains else "trains no weights to average"
+        raise UserError(f"{name}: {base} {reason}")
+    raise unknown_name("algorithm", name, (BUILT_IN_ROWS if "+" in name else ROWS) | OWN_ROWS)
 
 
 def own_imports(spec: RunSpec) -> AbstractContextManager[None]:

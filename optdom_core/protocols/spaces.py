@@ -67,6 +67,26 @@ class Power:
 
 
 @dataclass(frozen=True)
+class Uniform:
+    """A hyperparameter that is `default` in draw 0, and U(low, high) in other draws. `whole` rounds down."""
+
+    default: float
+    ends: tuple[float, float]
+    _: KW_ONLY
+    whole: bool = False
+    seeded_as: str | None = None
+
+    def draw(self, generator: np.random.RandomState) -> Value:
+        """Return a number that the generator draws uniformly between the ends."""
+        value = float(generator.uniform(*self.ends))
+        return int(value) if self.whole else value
+
+    def __str__(self) -> str:
+        uniform = f"U({self.ends[0]:g}, {self.ends[1]:g})"
+        return f"{self.default}; {f'int({uniform})' if self.whole else uniform}"
+
+
+@dataclass(frozen=True)
 class Registered:
     """A hyperparameter of DomainBed's `hparams_registry`. `of_seed` gives its value from a draw's seed."""
 
@@ -83,7 +103,7 @@ class Registered:
         return f"{self.default}{'; drawn by hparams_registry' * drawn}"
 
 
-Drawn = Choice | Power | Registered
+Drawn = Choice | Power | Uniform | Registered
 # A plain value is the same in every draw.
 Space = Mapping[str, Value | Drawn]
 

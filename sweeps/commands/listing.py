@@ -3,8 +3,10 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
 
+from optdom.analysis.results.published import method_figures
 from optdom.analysis.tables.formats import text_grid
 from optdom_core.protocols.benchmarks import BENCHMARKS
+from optdom_core.protocols.leading_rows import AVERAGES
 from optdom_core.protocols.rows import OWN_ROWS, ROWS
 
 from ..grids.domainbed import has_row
@@ -14,7 +16,7 @@ from .experiments import EXPERIMENTS, TRIAL_KINDS
 _BACKBONES = {
     "clip-l, clip-s": "OpenAI's ViT-B/32 and RN50",
     "dino": "DINO's ResNet-50",
-    "timm:NAME": "any timm model; these can also be trained end to end",
+    "timm:NAME": "any timm model",
     "hf:NAME": "a transformers image or image-text model",
     "ARCHITECTURE:TAG": "any open_clip model",
     "tuned:FILE": "an encoder from `optdom laion`",
@@ -44,18 +46,27 @@ def _spaces(name: str) -> list[str]:
     ]
 
 
+def _published(name: str) -> list[str]:
+    methods = [] if name in OWN_ROWS else method_figures(name)
+    return [_section(f"{name}, as published: {method.origin}", method.means.items()) for method in methods]
+
+
 def run(flags: Namespace) -> None:
-    """Print the named rows' search spaces, or with no names everything that can be chosen."""
+    """Print the named rows' search spaces and published figures, or with no names all the choices."""
     if flags.algorithms:
         names = row_names(flags.algorithms, register_plugins(flags.algorithms))
-        print("\n\n".join(section for name in names for section in _spaces(name)))
+        print("\n\n".join(section for name in names for section in (*_spaces(name), *_published(name))))
         return
     rows = [
-        (name, "frozen or end to end" if row.end_to_end else "frozen", row.summary)
+        (name, " or ".join(["frozen"] * row.frozen + ["end to end"] * row.end_to_end), row.summary)
         for name, row in (ROWS | OWN_ROWS).items()
     ]
     sections = [
         _section("Algorithms (`optdom list NAME` gives the hyperparameters)", rows),
+        _section(
+            "Averages, for any row that trains",
+            [(f"ROW+{name}", row.summary) for name, row in AVERAGES.items()],
+        ),
         _section("Backbones", _BACKBONES.items()),
         _section("Benchmarks", [(b.name, f"{b.classes} classes", ", ".join(b.domains)) for b in BENCHMARKS]),
         _section("Experiments", [(each.command, each.summary.partition("\n")[0]) for each in EXPERIMENTS]),

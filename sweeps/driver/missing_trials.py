@@ -65,6 +65,8 @@ def execute(
     fitting: dict[str, int] = {}
     for fingerprint in dict.fromkeys(spec.data for spec in specs):
         data = load(fingerprint)
+        if how.compute.workers_per_trial > 1:
+            _check_batch_norm([spec for spec in specs if spec.data == fingerprint], data)
         references[fingerprint], facts[fingerprint] = share(data), _facts_of(data, how.compute.precision)
         width = data.width if isinstance(data, DomainSet) else 0
         costs |= {
@@ -126,6 +128,16 @@ def execute(
     if cause := queue.common_failure:
         raise SweepFailed(
             f"the first {FIRST_TRIALS} trials all failed alike, so the rest were not run: {cause}"
+        )
+
+
+def _check_batch_norm(specs: Sequence[RunSpec], data: Any) -> None:
+    """Refuse to split a batch whose own statistics are used, since the result would depend on the split."""
+    network = getattr(data, "pretrained", None)
+    if spec := next((spec for spec in specs if network and network.trains_batch_norm(spec)), None):
+        raise UserError(
+            f"--workers-per-trial: {spec.algorithm} normalises by each whole batch's statistics, so it takes "
+            "one worker. With --set freeze_bn=true it takes several"
         )
 
 

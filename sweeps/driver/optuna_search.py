@@ -14,7 +14,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from optdom.analysis.tables.layout import group_by
 from optdom_core.protocols.frozen import SpaceOf
-from optdom_core.protocols.spaces import Choice, Power
+from optdom_core.protocols.spaces import Choice, Power, Uniform
 from optdom_core.schema.records import Record
 from optdom_core.schema.specs import RunSpec, Value
 
@@ -23,9 +23,12 @@ _BEFORE_TPE = 4
 _BEFORE_PRUNING = 3
 
 
-def _distribution(entry: Choice | Power) -> BaseDistribution:
+def _distribution(entry: Choice | Power | Uniform) -> BaseDistribution:
     if isinstance(entry, Choice):
         return CategoricalDistribution(list(entry.values))
+    if isinstance(entry, Uniform):
+        low, high = entry.ends
+        return IntDistribution(int(low), int(high)) if entry.whole else FloatDistribution(low, high)
     low, high = (entry.base**exponent for exponent in entry.exponents)
     if entry.whole:
         return IntDistribution(int(low), int(high), log=low >= 1)
@@ -64,7 +67,7 @@ def propose(planned: RunSpec, history: Sequence[Record], space_of: SpaceOf) -> R
     distributions = {
         name: _distribution(entry)
         for name, entry in space.items()
-        if name not in planned.settings and isinstance(entry, Choice | Power)
+        if name not in planned.settings and isinstance(entry, Choice | Power | Uniform)
     }
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     sampler = optuna.samplers.TPESampler(n_startup_trials=_BEFORE_TPE, seed=planned.stream("search"))

@@ -104,15 +104,19 @@ def trial_data(store: Store, spec: RunSpec, trials: TrialKind, data_dir: Path | 
 
     Those are looked for in `data_dir`, or else where they were. If they are gone, it raises UserError.
     """
+    prompts = load_prompts(store, str(spec.hparams["prompts"])) if "prompts" in spec.hparams else None
     if trials.reopen and (whereabouts := store.read_inputs(spec.data)):
         moved = {"data_dir": str(data_dir.expanduser().absolute())} if data_dir else {}
         whereabouts = whereabouts | moved | {"out": store.location}
         try:
-            return reopen(trials.reopen, whereabouts, spec.data, cache_home()).load("cpu")
+            source = reopen(trials.reopen, whereabouts, spec.data, cache_home())
+            data = source.load("cpu")
         except UserError as error:
             raise UserError(f"{error}\nIf the data has moved, give its place as --data-dir.") from None
+        if "prompts" not in spec.hparams:
+            return data
+        return replace(data, prompts=source.prompts() if prompts is None else prompts)
     data = load_features(store, spec.data)
-    prompts = load_prompts(store, str(spec.hparams["prompts"])) if "prompts" in spec.hparams else None
     if data is None or ("prompts" in spec.hparams and prompts is None):
         raise UserError(
             f"{store.location} lacks {spec.dataset}'s features, or where its images are. "

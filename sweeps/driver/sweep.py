@@ -135,7 +135,7 @@ def _load(store: Store, source: Source, device: str, prompts: np.ndarray | None)
     All the folder's trials then see the same bits, whichever machine extracted them.
     """
     if source.whereabouts:
-        return source.load(device)
+        return source.load(device) if prompts is None else replace(source.load(device), prompts=prompts)
     if not (data := load_features(store, source.info.fingerprint)):
         data = source.load(device)
         save_features(store, data)

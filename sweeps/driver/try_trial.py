@@ -27,7 +27,8 @@ class _Printer(Watcher):
 
     def __init__(self, spec: RunSpec, most_steps: int | None) -> None:
         self.most_steps, self._spec = most_steps, spec
-        self._printed_at, self._checkpoints = 0.0, 0
+        self._printed_at = 0.0
+        self._printed: Checkpoint | None = None
 
     def stepped(self, step: int, steps: int, losses: Callable[[], dict[str, float]]) -> None:
         if step == 0:
@@ -40,7 +41,8 @@ class _Printer(Watcher):
 
     def evaluated(self, checkpoints: Sequence[Checkpoint]) -> None:
         spec = self._spec
-        for point in checkpoints[self._checkpoints :]:
+        # A checkpoint at which the trial has diverged adds nothing to the list.
+        if checkpoints and (point := checkpoints[-1]) != self._printed:
             scores = _named(point.metrics)
             if point.in_accuracy:
                 inside = dict(zip(spec.domains, point.in_accuracy, strict=True))
@@ -49,7 +51,7 @@ class _Printer(Watcher):
                 if spec.roles.validation:
                     scores += f"  validation domain {point.validation_accuracy:.1%}"
             print(f"checkpoint at step {point.step}: {scores}", flush=True)
-        self._checkpoints = len(checkpoints)
+            self._printed = point
 
 
 def _named(values: dict[str, float]) -> str:

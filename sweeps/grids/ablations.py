@@ -52,7 +52,7 @@ class AblationGrid:
     def add_flags(self, parser: ArgumentParser) -> None:
         """Declare the flags of the data, of the grid, and of where the sweep runs."""
         backbone = self.presets["paper"].backbone
-        data_flags(parser, f"any timm:NAME, or dino; default: {backbone}. With stored features, only a label")
+        data_flags(parser, f"the network to train; default: {backbone}. With stored features, only a label")
         parser.add_argument("--preset", choices=self.presets, default="paper")
         parser.add_argument(
             "--algorithms",

@@ -6,10 +6,12 @@ from itertools import product
 
 from optdom_core.errors import UserError
 from optdom_core.messages import log
+from optdom_core.protocols.end_to_end import FEWEST_MEMBERS
 from optdom_core.protocols.frozen import SpaceOf, frozen_space
+from optdom_core.protocols.leading_rows import AVERAGES, LIMITS, MEMBERS, without_average
 from optdom_core.protocols.names import is_numbered
 from optdom_core.protocols.rows import OWN_NETWORK, OWN_ROWS, row_named
-from optdom_core.protocols.spaces import Registered, draw_from, drawn_entries
+from optdom_core.protocols.spaces import Registered, Space, draw_from, drawn_entries
 from optdom_core.schema.seeding import OUT_FRACTION
 from optdom_core.schema.specs import DataInfo, RunSpec, Value
 
@@ -83,8 +85,14 @@ class Grid:
         for name in self.algorithms:
             if row_named(name).whole_method:
                 self._check_whole_method(name)
+        built_in = [name for name in self.algorithms if name not in OWN_ROWS]
+        limited = {*default_hparams(self.space, built_in)}
+        limited |= {each for name in self.algorithms for each in _average_space(name)}
+        for name in sorted(self.settings.keys() & limited & LIMITS.keys()):
+            if not LIMITS[name][0](self.settings[name]):
+                raise UserError(f"--set {name}={self.settings[name]}: {name} must be {LIMITS[name][1]}")
         if self.settings.get("batch_size") == 1 and (
-            pairs := {"irm", "coral"} & {*self.algorithms} - {*OWN_ROWS}
+            pairs := {"irm", "coral", "fishr", "erm++"} & {without_average(name)[0] for name in built_in}
         ):
             raise UserError(f"--set batch_size=1: {min(pairs)} needs two examples from each domain")
 
@@ -117,8 +125,9 @@ class Grid:
         return cells
 
     def draws_of(self, algorithm: str) -> int:
-        """Return the row's number of draws, which is 1 if it has nothing to draw."""
-        return self.draws if drawn_entries(self.space("", "", algorithm)) else 1
+        """Return the row's number of draws, which is 1 if it has nothing to draw, or if it combines them."""
+        is_drawn = drawn_entries(self.space("", "", algorithm)) and not row_named(algorithm).combines
+        return self.draws if is_drawn else 1
 
     def _takes(self, algorithm: str, info: DataInfo) -> bool:
         """End to end, a class with its own network takes the images alone, and any other row a backbone."""
@@ -135,14 +144,18 @@ class Grid:
     def trials(self, info: DataInfo, algorithm: str, hold_out: HoldOut) -> Iterator[RunSpec]:
         """Yield the trials of one cell, for every seed and draw."""
         row, space = row_named(algorithm), self.space(info.name, info.backbone, algorithm)
+        settings = {name: value for name, value in self.settings.items() if name in space}
+        if row.combines:
+            # Each member draws for itself. Their number is a setting, so that two budgets are never pooled.
+            settings = {MEMBERS: max(FEWEST_MEMBERS, self.draws)} | settings
+            space = {name: entry for name, entry in space.items() if name not in drawn_entries(space)}
         search = self.search if drawn_entries(space) else "random"
         own = {"algorithm": row.code, "backbone": info.code}
         for seed, draw in product(range(self.seeds), range(self.draws_of(algorithm))):
             # A searched trial has the defaults until its turn comes.
             hparams = draw_from(space, draw=draw if search == "random" else 0, seed=seed)
             if row.needs_prompts:
-                hparams = {"prompts": str(info.prompts)}
-            settings = {name: value for name, value in self.settings.items() if name in hparams}
+                hparams["prompts"] = str(info.prompts)
             yield RunSpec(
                 dataset=info.name,
                 backbone=info.backbone,
@@ -177,6 +190,12 @@ def expand_all(grids: Sequence[Grid], datasets: Sequence[DataInfo]) -> list[RunS
     return list({spec.id: spec for grid, cell in cells for spec in grid.trials(*cell)}.values())
 
 
+def _average_space(algorithm: str) -> Space:
+    """Return the hyperparameters that an added average gives the row, which may be a user's."""
+    average = without_average(algorithm)[1]
+    return AVERAGES[average].space if average else {}
+
+
 def _check_cell(info: DataInfo, algorithm: str, hold_out: HoldOut) -> None:
     row, held_out = row_named(algorithm), hold_out.domains
     where = f"{info.name}, {algorithm}, holding out {' and '.join(held_out)}"
@@ -189,9 +208,9 @@ def _check_cell(info: DataInfo, algorithm: str, hold_out: HoldOut) -> None:
             f"{where}: no source domain is left" + "; --leave-one-out needs three domains" * is_pair
         )
     if row.needs_prompts and info.prompts is None:
+        stored = ", or stored features with `prompts`" * row.frozen
         raise UserError(
-            f"{info.name}: zero-shot needs a backbone with a text tower, or stored features with `prompts`; "
-            f"{info.backbone} has none"
+            f"{info.name}: {algorithm} needs a backbone with a text tower{stored}; {info.backbone} has none"
         )
     if row.compares_domains and len(sources) < 2:
         raise UserError(f"{where}: it compares source domains, and only one is left")

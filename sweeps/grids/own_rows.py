@@ -6,7 +6,7 @@ from optdom_core.errors import UserError
 from optdom_core.messages import log
 from optdom_core.plugin_versions import as_known
 from optdom_core.plugins import Plugin
-from optdom_core.protocols.rows import OWN_ROWS, row_named
+from optdom_core.protocols.rows import BUILT_IN_ROWS, OWN_ROWS, row_named
 from optdom_core.storage.store import Store
 
 
@@ -18,18 +18,23 @@ def register_plugins(references: Sequence[str], out: str | None = None) -> dict[
     plugins = {name: Plugin.read(name) for name in references if ":" in name or name.endswith(".py")}
     if out:
         plugins = {word: as_known(plugin, Store(out, quiet=True)) for word, plugin in plugins.items()}
-    if len({plugin.name for plugin in plugins.values()}) < len({plugin.code for plugin in plugins.values()}):
+    versions = {(plugin.name, plugin.code) for plugin in plugins.values()}
+    if len(dict(versions)) < len(versions):
         raise UserError(f"two of {', '.join(plugins)} have one name; rename one of the classes")
     OWN_ROWS.clear()
+    built_in = {word.lower() for word in references} & BUILT_IN_ROWS.keys()
+    built_in |= {combining.member for name in built_in if (combining := BUILT_IN_ROWS[name].combines)}
     for word, plugin in plugins.items():
-        if plugin.name in map(str.lower, references):
+        if plugin.name in built_in:
             raise UserError(
                 f"{word} and the built-in {plugin.name} have one name; rename the class, or run two commands"
             )
         plugin.register()
-        if getattr(OWN_ROWS[plugin.name].whole_method, "config", {}).get("swad"):
+        if getattr(OWN_ROWS[plugin.name].whole_method, "config", {}).get("swad") and not plugin.average:
             log.warning(
-                "%s runs without SWAD's averaging, which is in its trainer and not in the class.", word
+                "%s runs without SWAD's averaging, which is not in the class. For that, give %s+swad.",
+                word,
+                word,
             )
     return plugins
 

@@ -153,7 +153,7 @@ def stage_plugins(flags: Namespace, folder: Path) -> dict[str, Any]:
         if not is_plugin(reference):
             return reference
         plugin = Plugin.read(reference, alone=alone)
-        return f"{UPLOADED}/{plugin.save(Store(folder))}:{plugin.attribute}"
+        return f"{UPLOADED}/{plugin.save(Store(folder))}:{plugin.word}"
 
     changed: dict[str, Any] = {}
     if any(map(is_plugin, algorithms := getattr(flags, "algorithms", None) or [])):

@@ -1,6 +1,7 @@
 """A trial's rough cost, to start the longest first and to tell the time left."""
 
 from optdom_core.protocols.frozen import Schedule, probe_of
+from optdom_core.protocols.leading_rows import MEMBERS
 from optdom_core.protocols.rows import row_named
 from optdom_core.schema.specs import DataInfo, RunSpec
 
@@ -11,7 +12,8 @@ _STEP_FACTOR = {None: 1.25, "conditional-cad": 1.45, "cad": 1.6, "mi": 1.9, "ent
 def cost_by_length(spec: RunSpec, info: DataInfo, width: int) -> float:
     """Return a trial's cost in no unit, by its steps or epochs. Only ratios within one experiment matter."""
     if "steps" in spec.hparams:
-        return float(spec.hparams["steps"]) * float(spec.hparams["batch_size"])
+        runs = 1 if spec.algorithm_code else int(spec.hparams.get(MEMBERS, 1))
+        return runs * float(spec.hparams["steps"]) * float(spec.hparams["batch_size"])
     return float(spec.hparams.get("epochs", 1))
 
 

@@ -14,7 +14,7 @@ from optdom.sweeps.grids.own_rows import register_plugins
 from optdom.trainables.devices import Resident
 from optdom.trainables.export.model_file import ModelFile
 from optdom.trainables.training.learner import ModelLearner
-from optdom.trainables.trials import end_to_end, frozen
+from optdom.trainables.trials import frozen, network_run
 from optdom_core import Algorithm, Batch, Task
 from optdom_core.models.model import Model
 from optdom_core.plugins import Plugin
@@ -89,7 +89,7 @@ def test_miros_penalty_starts_at_the_log_of_its_variances(data):
 def trained(data):
     found = {}
     for name, reference in EXAMPLES.items():
-        course, learner, _ = end_to_end.prepare(own_stripe_spec(data, reference, **STRONG), data, CPU)
+        course, learner, _ = network_run.prepare(own_stripe_spec(data, reference, **STRONG), data, CPU)
         # Adam would magnify rounding.
         learner.optimisers[0] = torch.optim.SGD(learner.players[0], 0.01)
         start = copy.deepcopy(learner.players[0])
@@ -142,7 +142,7 @@ def test_the_exported_network_has_the_evaluated_weights(capsys, folder, data, fi
     export = ["export", "runs", "--algorithm", EXAMPLES[name], "--target", "a", "--selection", "oracle"]
     assert "is the recorded one" in run(capsys, *export, "--out", "model.safetensors").out
     model = ModelFile.read(files / "model.safetensors")
-    course, learner, _ = end_to_end.prepare(
+    course, learner, _ = network_run.prepare(
         own_stripe_spec(data, EXAMPLES[name], lr=1e-3, **settings), data, CPU
     )
     for batch in course.until(model.training["step"]).batches(0):

@@ -72,16 +72,31 @@ def has_checkpoint(folder):
 class Remembering(Context):
     """Keeps every saved state, through the same serialisation as a checkpoint."""
 
-    def __init__(self, start=None):
+    def __init__(self, start=None, stages=()):
         super().__init__()
-        self.start, self.saved = start, []
+        self.start, self.saved, self.stages, self._stages_at = start, [], dict(stages), []
+
+    def killed_after(self, number):
+        """The context of the next try, if this one was killed after the save of this number."""
+        return Remembering(self.saved[number], self._stages_at[number])
 
     def load(self):
         return self.start
 
     def save(self, state):
-        torch.save(state, buffer := io.BytesIO())
-        self.saved.append(torch.load(io.BytesIO(buffer.getvalue()), weights_only=True))
+        self.saved.append(_as_stored(state))
+        self._stages_at.append(dict(self.stages))
+
+    def load_stage(self, name):
+        return _as_stored(self.stages.get(name))
+
+    def save_stage(self, name, result):
+        self.stages[name] = _as_stored(result)
+
+
+def _as_stored(state):
+    torch.save(state, buffer := io.BytesIO())
+    return torch.load(io.BytesIO(buffer.getvalue()), weights_only=True)
 
 
 def open_own_stripes(folder):

@@ -1,7 +1,6 @@
 """Sweeps on a private Ray, as a user runs them."""
 
 import csv
-import json
 import os
 import shutil
 import signal
@@ -11,15 +10,12 @@ import time
 from dataclasses import replace
 
 import numpy as np
-import open_clip
 import psutil
 import pytest
 from PIL import Image
-from safetensors.torch import save_file
 
 from helpers import (
     ROOT,
-    TINY_CLIP,
     TOY_FLAGS,
     TOY_TRIALS,
     assert_same_run,
@@ -31,6 +27,7 @@ from helpers import (
     table_of,
     wait_for,
 )
+from image_text_models import tiny_open_clip
 from mlflow_helpers import assert_logged, client_for, runs_of
 from optdom.sweeps.driver.folder_lock import live_heartbeat
 from optdom.sweeps.scheduling.job_queue import MOST_TRIES
@@ -176,11 +173,6 @@ def test_from_images_to_a_table(shared, tmp_path):
 
 @pytest.mark.slow
 def test_zero_shot_from_a_local_open_clip_model(tmp_path):
-    (tmp_path / "tiny").mkdir()
-    (tmp_path / "tiny/open_clip_config.json").write_text(
-        json.dumps({"model_cfg": TINY_CLIP, "preprocess_cfg": {}})
-    )
-    save_file(open_clip.CLIP(**TINY_CLIP).state_dict(), tmp_path / "tiny/open_clip_model.safetensors")
     for number in range(24):
         path = tmp_path / f"Mine/{'ab'[number % 2]}/{['owl', 'cat', 'eel'][number % 3]}/{number}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -189,7 +181,7 @@ def test_zero_shot_from_a_local_open_clip_model(tmp_path):
         "--datasets",
         "Mine",
         "--backbone",
-        f"local-dir:{tmp_path / 'tiny'}",
+        tiny_open_clip(tmp_path / "tiny"),
         "--algorithms",
         "zero-shot",
     ]

@@ -57,6 +57,16 @@ class Backbone(Encoder):
     encode_images: Callable[[nn.Module, Tensor], Tensor] = nn.Module.__call__
     encode_texts: Callable[[nn.Module, list[str]], Tensor] | None = None
 
+    @property
+    def logit_scale(self) -> float:
+        """The factor from a cosine to a logit that an image-text model has learnt, or else CLIP's 100."""
+        learnt = getattr(self.model, "logit_scale", None)
+        return 100.0 if learnt is None else float(learnt.exp())
+
+    def prompts_fingerprint(self, classes: Sequence[str]) -> str | None:
+        """Return the digest of what decides `embed_prompts`, or None if there is no text tower."""
+        return digest([self.fingerprint, list(map(class_prompt, classes))]) if self.encode_texts else None
+
     @torch.no_grad()
     def embed_prompts(self, classes: Sequence[str]) -> np.ndarray:
         """Return the [classes, width] embeddings of the classes' prompts. The backbone needs a text tower.

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import open_clip
+from timm.layers import resample_abs_pos_embed
 from torch import Tensor, nn
 
 from optdom_core.errors import UserError, did_you_mean
@@ -156,3 +157,27 @@ def _tower_images(model: Any, pixels: Tensor) -> Tensor:
     output = model["visual"](pixels)
     # CoCa's tower gives its tokens too.
     return output[0] if isinstance(output, tuple) else output
+
+
+class OpenClipTower(nn.Module):
+    """An open_clip model's image tower, as a network to train."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__()
+        self.visual: Any = backbone.model.get_submodule("visual")
+        self.tower_recipe = backbone.recipe
+
+    def set_input_size(self, img_size: tuple[int, int]) -> None:
+        """Resample a transformer's position embeddings for images of this size, as timm's models do."""
+        visual = self.visual
+        if hasattr(visual, "set_input_size"):
+            visual.set_input_size(img_size)
+        elif hasattr(visual, "grid_size"):
+            grid = [side // patch for side, patch in zip(img_size, visual.patch_size, strict=True)]
+            embeddings = visual.positional_embedding.detach()[None]
+            resampled = resample_abs_pos_embed(embeddings, grid, list(visual.grid_size))
+            visual.positional_embedding, visual.grid_size = nn.Parameter(resampled[0]), tuple(grid)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """Return the [n, width] features of normalised pixels."""
+        return _tower_images({"visual": self.visual}, pixels)

@@ -1,5 +1,7 @@
 """Backbones from transformers."""
 
+import copy
+import inspect
 import re
 from functools import partial
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import Any
 import torch
 import transformers
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from optdom_core.errors import UserError
 
@@ -97,16 +99,16 @@ def _pooled(output: Any) -> Tensor:
     return hidden[:, 0] if hidden.ndim == 3 else hidden.mean((2, 3))
 
 
-def _output(model: Any, pixels: Tensor) -> Any:
+def _output(model: Any, pixels: Tensor, **options: bool) -> Any:
     if model.config.model_type == "vit_mae":
         # It shuffles the patches by this noise, and a random order would round differently each time.
         order = torch.arange(model.embeddings.patch_embeddings.num_patches, device=pixels.device)
-        return model(pixel_values=pixels, noise=order.expand(len(pixels), -1))
-    return getattr(model, "get_image_features", model)(pixel_values=pixels)
+        return model(pixel_values=pixels, noise=order.expand(len(pixels), -1), **options)
+    return getattr(model, "get_image_features", model)(pixel_values=pixels, **options)
 
 
-def _transformers_images(model: Any, pixels: Tensor, *, average_tokens: bool) -> Tensor:
-    output = _output(model, pixels)
+def _transformers_images(model: Any, pixels: Tensor, *, average_tokens: bool, **options: bool) -> Tensor:
+    output = _output(model, pixels, **options)
     return output.last_hidden_state.mean(1) if average_tokens else _pooled(output)
 
 
@@ -149,3 +151,24 @@ def without_code(config: dict[str, Any]) -> dict[str, Any]:
         if not key.startswith("_")
         and not key.endswith(("_implementation", "auto_map", "quantization_config"))
     }
+
+
+class TransformersTower(nn.Module):
+    """A transformers model without any text tower, as a network to train."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__()
+        # The backbone keeps its own text tower, for the prompts.
+        model: Any = copy.deepcopy(backbone.model)
+        if hasattr(model, "text_model"):
+            model.text_model = None
+        self.model, self.tower_recipe = model, backbone.recipe
+        call = getattr(self.model, "get_image_features", self.model.forward)
+        self._options = dict.fromkeys(
+            {"interpolate_pos_encoding"} & {*inspect.signature(call).parameters}, True
+        )
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """Return the [n, width] features of normalised pixels. Positions are resampled for their size."""
+        average_tokens = "average_tokens" in self.tower_recipe
+        return _transformers_images(self.model, pixels, average_tokens=average_tokens, **self._options)

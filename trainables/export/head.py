@@ -23,7 +23,7 @@ class Head:
     """
 
     tensors: dict[str, Tensor]
-    # For a row with the steady probe, the name of the rescaling that is applied to each example.
+    # The name of the rescaling that is applied to each example, if the row has one.
     rescaling: str | None = None
     # The scores over this are logits. It is None in a file that does not note it.
     temperature: float | None = 1.0

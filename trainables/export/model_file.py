@@ -19,8 +19,8 @@ from ..training.table_scaling import TableScaling
 from .head import Head
 from .packed_backbone import PackedBackbone, below
 
-# Only a model of a table or of texts is written in format 2, so that an older optdom still opens the others.
-FORMAT = 2
+# A model is written in the oldest format that can hold it, so that an older optdom still opens most.
+FORMAT = 3
 _KEY = "optdom-model"
 
 
@@ -58,7 +58,9 @@ class ModelFile:
         }
         if self.scaling or self.text_column:
             columns = self.scaling and self.scaling.to_json()
-            header |= {"format": FORMAT, "columns": columns, "text_column": self.text_column}
+            header |= {"format": 2, "columns": columns, "text_column": self.text_column}
+        if backbone and backbone.recipe.keys() & {"tower", "copies"}:
+            header["format"] = 3
         text = json.dumps(header)
         content = safetensors.torch.save(tensors, {_KEY: text, "checksum": _checksum(text, tensors)})
         with file_errors(f"{path}: cannot be written"):

@@ -17,6 +17,7 @@ from optdom_core.plugins import Plugin
 
 from ..backbones.backbone import Backbone, library_errors
 from ..backbones.from_user_file import load_own_backbone
+from ..backbones.trainable import build_network
 from ..backbones.tuned import with_tuned_head
 from ..training.image_inputs import square_pixels, to_unit_range
 
@@ -107,9 +108,7 @@ def _build(packed: PackedBackbone, own: Plugin | None) -> Backbone:
             raise UserError(f"{own.path}: is not the file that {label} came from")
         return load_own_backbone(version, check_weights=False)
     if "square" in recipe:
-        from ..backbones.from_timm import build_timm_network
-
-        return square_backbone(label, build_timm_network(recipe), recipe)
+        return square_backbone(label, build_network(label, recipe, packed.tensors), recipe)
     if "timm" in recipe:
         from ..backbones.from_timm import build_timm
 

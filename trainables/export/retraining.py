@@ -15,14 +15,14 @@ from optdom_core.schema.records import Checkpoint
 from optdom_core.schema.specs import RunSpec
 
 from ..backbones.backbone import Backbone
+from ..backbones.trainable import architecture_of
 from ..devices import Resident, one_thread
-from ..precision import for_backbone
 from ..sources.trainable_images import ImageDomains
 from ..training.context import Context
-from ..training.loop import fit
 from ..training.table_scaling import TableScaling
-from ..trials.end_to_end import prepare, scorer
+from ..trials.end_to_end import train
 from ..trials.frozen import train_and_probe
+from ..trials.network_run import prepare, scorer
 from .head import Head
 from .packed_backbone import square_backbone
 
@@ -61,7 +61,7 @@ def retrain_head(spec: RunSpec, domains: DomainSet, step: int, device: str, prec
             tensors = {name: value for name, value in model.encoder.state_dict().items() if name != "dropout"}
             _check_head(spec, model.encoder, Head(tensors=tensors), domains)
             tensors |= _rounding(spec, model.algorithm)
-        head = _head(tensors, probe.weight, probe.bias, rescaling=row_named(spec.algorithm).steady)
+        head = _head(tensors, probe.weight, probe.bias, rescaling=row_named(spec.algorithm).rescaling)
         head = replace(head, temperature=probe.temperature)
         predictions = predictions_of(head.scores(Resident(domains).features), probe.temperature)
     checkpoint = domains.score(spec, as_kept(predictions), step)
@@ -70,16 +70,11 @@ def retrain_head(spec: RunSpec, domains: DomainSet, step: int, device: str, prec
 
 def retrain_network(spec: RunSpec, data: ImageDomains, step: int, device: str, precision: str) -> Retrained:
     """Train an end-to-end trial up to `step`, and return its backbone and its classifier."""
-    context = Context(device)
+    context = Context(device, precision=precision)
     with one_thread():
-        arithmetic = for_backbone(precision, spec, context.device)
-        course, learner, inputs = prepare(spec, data, context.device, arithmetic)
-        algorithm = learner.model.algorithm
-        if type(algorithm.classifier) is not nn.Linear:
-            raise UserError(f"{spec.algorithm}'s classifier is not linear, and a model file holds no code")
-        # An algorithm that cannot be exported is refused here, before the long training.
-        _rounding(spec, algorithm)
-        (record,) = fit([spec], course.until(step), learner, scorer(spec, data, learner, inputs), context)
+        if spec.algorithm_code:
+            _refuse_before_training(spec, prepare(spec, data, context.device)[1].model.algorithm)
+        record, learner, inputs = train(spec, data, context, last_step=step)
     if not record.checkpoints:
         raise _diverged(spec, step)
     as_trained = checkpoint = record.checkpoints[0]
@@ -89,18 +84,20 @@ def retrain_network(spec: RunSpec, data: ImageDomains, step: int, device: str, p
             checkpoint = scorer(spec, data, learner, inputs)(step, [0])[0] or as_trained
     learner.model.eval().take_evaluated_weights()
     encoder: Any = learner.model.cpu().encoder
-    usual = encoder.network.pretrained_cfg
     recipe = {
-        "timm": usual["architecture"],
-        "input_size": usual["input_size"],
+        **architecture_of(encoder.network),
         "square": int(spec.hparams["image_size"]),
         "mean": encoder.mean.flatten().tolist(),
         "std": encoder.std.flatten().tolist(),
     }
+    algorithm, rescaling = learner.model.algorithm, row_named(spec.algorithm).rescaling
     weight, bias = algorithm.classifier.weight, algorithm.classifier.bias
     return Retrained(
         head=_head(
-            _rounding(spec, algorithm), weight, weight.new_zeros(len(weight)) if bias is None else bias
+            _rounding(spec, algorithm),
+            weight,
+            weight.new_zeros(len(weight)) if bias is None else bias,
+            rescaling,
         ),
         checkpoint=checkpoint,
         as_trained=as_trained,
@@ -108,6 +105,13 @@ def retrain_network(spec: RunSpec, data: ImageDomains, step: int, device: str, p
             spec.backbone, encoder.network.to(memory_format=torch.contiguous_format), recipe
         ),
     )
+
+
+def _refuse_before_training(spec: RunSpec, algorithm: Algorithm) -> None:
+    """Raise UserError if a user's algorithm cannot be exported, since the training is long."""
+    if type(algorithm.classifier) is not nn.Linear:
+        raise UserError(f"{spec.algorithm}'s classifier is not linear, and a model file holds no code")
+    _rounding(spec, algorithm)
 
 
 @torch.no_grad()
@@ -142,7 +146,9 @@ def _rounding(spec: RunSpec, algorithm: Algorithm) -> dict[str, Tensor]:
     training, z = algorithm.training, z.to(device)
     encoded = algorithm.eval().encode(z)
     algorithm.train(training)
-    if not torch.equal(encoded, Head(tensors=tensors).represent(z)):
+    if not torch.equal(
+        encoded, Head(tensors=tensors, rescaling=row_named(spec.algorithm).rescaling).represent(z)
+    ):
         raise UserError(
             f"{spec.algorithm} alters the representation in its own `encode`, and a model file holds no code"
         )

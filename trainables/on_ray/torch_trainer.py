@@ -1,5 +1,6 @@
 """A long trial as a Ray Train TorchTrainer, which gives it its workers and keeps its checkpoints."""
 
+import io
 import logging
 import os
 import pickle
@@ -11,6 +12,7 @@ from typing import Any
 import psutil
 import ray
 import torch
+from pyarrow import fs
 from ray import train
 from ray.train.torch import TorchConfig, get_device
 
@@ -31,7 +33,9 @@ _STATE = "state.pt"
 
 
 class _TrainContext(Context):
-    def __init__(self, precision: str) -> None:
+    def __init__(self, precision: str, training: Training, trial: str) -> None:
+        self._system, root = training.location()
+        self._stages = f"{root}/{trial}/stages"
         self._saved, self._earlier = None, (0.0, 0.0)
         if checkpoint := train.get_checkpoint():
             with checkpoint.as_directory() as folder:
@@ -55,19 +59,35 @@ class _TrainContext(Context):
                 torch.save(saved | self.arithmetic.recorded(), Path(folder, _STATE))
             train.report({}, checkpoint=None if self.rank else train.Checkpoint.from_directory(folder))
 
+    def load_stage(self, name: str) -> dict[str, Any] | None:
+        if self._system.get_file_info(path := f"{self._stages}/{name}.pt").type == fs.FileType.NotFound:
+            return None
+        with self._system.open_input_stream(path) as file:
+            saved = read_state(io.BytesIO(file.read()))
+        return saved and saved["state"]
+
+    def save_stage(self, name: str, result: dict[str, Any]) -> None:
+        if self.rank == 0:
+            torch.save({"format": FORMAT, "state": result}, content := io.BytesIO())
+            self._system.create_dir(self._stages)
+            with self._system.open_output_stream(f"{self._stages}/{name}.pt") as file:
+                file.write(content.getbuffer())
+
     def elapsed(self) -> tuple[float, float]:
         seconds, cpu_seconds = super().elapsed()
         return self._earlier[0] + seconds, self._earlier[1] + cpu_seconds
 
 
-def read_state(path: Path) -> dict[str, Any] | None:
+def read_state(file: Path | io.BytesIO) -> dict[str, Any] | None:
     """Return a saved state, or None if it is damaged or of another format. The trial then starts again."""
     try:
         # torch's own reader does not check the archive's CRCs.
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(file) as archive:
             if archive.testzip():
                 return None
-        saved = torch.load(path, map_location="cpu", weights_only=True)
+        if isinstance(file, io.BytesIO):
+            file.seek(0)
+        saved = torch.load(file, map_location="cpu", weights_only=True)
     except (OSError, RuntimeError, zipfile.BadZipFile, pickle.UnpicklingError):
         return None
     return saved if saved.get("format") == FORMAT else None
@@ -102,7 +122,7 @@ def _on_each_worker(config: dict[str, Any]) -> dict[str, Any]:
         # Unpickling the network imports its library.
         with collector_paused():
             data = ray.get(config["data"])
-        data, context = data.on_this_worker(), _TrainContext(precision)
+        data, context = data.on_this_worker(), _TrainContext(precision, config["training"], config["spec"].id)
         with config["watch"].over(config["attempt"], context.rank):
             return config["worker"].run([config["spec"]], data, context)[0].to_message()
     except (PartnerLost, torch.distributed.DistError, ray.exceptions.RayError):
@@ -125,7 +145,14 @@ def run_on_ray_train(
     trainer: Any = LeanTrainer(
         _on_each_worker,
         attempt=attempt,
-        train_loop_config={"spec": spec, "data": data, "worker": worker, "watch": watch, "attempt": attempt},
+        train_loop_config={
+            "spec": spec,
+            "data": data,
+            "worker": worker,
+            "training": training,
+            "watch": watch,
+            "attempt": attempt,
+        },
         torch_config=_Config(),
         scaling_config=train.ScalingConfig(
             num_workers=training.workers,

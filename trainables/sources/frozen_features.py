@@ -94,7 +94,6 @@ def _load_encoder(name: str, weights: Path | None, own: Plugin | None) -> "Backb
 def _image_source(
     found: Found, images: ImageSet, backbone: "Backbone", cache: Path, options: ExtractionOptions
 ) -> Source:
-    from ..backbones.backbone import class_prompt
     from ..backbones.behaviour import check_behaviour
     from ..backbones.encode_images import encode_images
 
@@ -102,8 +101,7 @@ def _image_source(
     check_behaviour(backbone, shards[0].paths[0])
     labels = {domain: part.tolist() for domain, part in labelling.labels.items()}
     fingerprint = digest([[shard.key for shard in shards], labels, labelling.classes])
-    texts = list(map(class_prompt, labelling.classes))
-    prompts = digest([backbone.fingerprint, texts]) if backbone.encode_texts else None
+    prompts = backbone.prompts_fingerprint(labelling.classes)
     info = labelling.info(found.name, backbone.label, fingerprint, prompts)
     info = replace(info, skipped=len(images.skipped), code=backbone.recipe.get("own", ""))
 

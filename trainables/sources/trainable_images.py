@@ -13,13 +13,17 @@ import torch
 from torch import Tensor, nn
 
 from optdom_core.errors import UserError
-from optdom_core.protocols.rows import OWN_NETWORK
+from optdom_core.plugins import is_plugin
+from optdom_core.protocols.rows import OWN_NETWORK, row_named
 from optdom_core.schema.domains import Domains
 from optdom_core.schema.seeding import digest
+from optdom_core.schema.specs import RunSpec
 from optdom_core.storage.local_files import cache_home
 from optdom_core.tensors.noise import Noise
 
-from ..backbones.by_name import load_backbone
+from ..backbones.backbone import Backbone
+from ..backbones.by_name import load_backbone, portable_name
+from ..backbones.trainable import normalisation, trainable_network
 from ..datasets.find import find_datasets
 from ..datasets.image_set import ImageSet, read_image_set
 from ..files.decode_image import DECODING
@@ -27,12 +31,16 @@ from ..readers.hints import NO_HINTS, Hints
 from .feature_cache import plan_shards
 from .source import Source
 
+_BATCH_NORM = nn.modules.batchnorm._BatchNorm
+
 
 class ImageEncoder(nn.Module):
-    """A network with its input normalisation. Batch norm keeps its pretrained statistics in training."""
+    """A network with its input normalisation. Batch norm usually keeps its pretrained statistics."""
 
     mean: Tensor
     std: Tensor
+    # The kinds of layer that stay in evaluation mode during training.
+    still: tuple[type[nn.Module], ...] = (_BATCH_NORM,)
 
     def __init__(self, network: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
@@ -44,11 +52,24 @@ class ImageEncoder(nn.Module):
         """Map [n, 3, height, width] pixels in [0, 1] to pooled features. `noise` is not used."""
         return self.network(((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last))
 
+    def follow(self, spec: RunSpec) -> Self:
+        """Go into training mode, with those layers left out that the trial's row leaves out."""
+        if row_named(spec.algorithm).network.in_evaluation_mode:
+            self.still = (nn.Module,)
+        elif self.trains_batch_norm(spec):
+            self.still = ()
+        return self.train()
+
+    def trains_batch_norm(self, spec: RunSpec) -> bool:
+        """Return whether this trial normalises some layer by the statistics of its batches."""
+        is_free = "freeze_bn" in row_named(spec.algorithm).network.space and not spec.hparams["freeze_bn"]
+        return is_free and any(isinstance(module, _BATCH_NORM) for module in self.modules())
+
     def train(self, mode: bool = True) -> Self:
-        """Set the mode as usual, but leave every batch norm layer in evaluation mode."""
+        """Set the mode as usual, but leave the layers of `still` in evaluation mode."""
         super().train(mode)
-        for module in self.modules():
-            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+        for module in self.network.modules():
+            if isinstance(module, self.still):
                 module.eval()
         return self
 
@@ -64,6 +85,10 @@ class ImageDomains(Domains):
     # This is None for the trials of a class that builds its own network.
     pretrained: ImageEncoder | None
     cache: Path
+    # For an image-text backbone: the [classes, width] embeddings of the class prompts, once a row needs them,
+    # and its factor from a cosine to a logit.
+    prompts: np.ndarray | None = None
+    logit_scale: float = 1.0
 
     @property
     def paths(self) -> list[Path]:
@@ -113,47 +138,50 @@ def open_image_domains(
 ) -> list[Source]:
     """Return a Source for each dataset of images, whose `load` gives its ImageDomains.
 
-    With no `data_dir`, the names are paths. Raises UserError for stored features, and for a backbone that is
-    not timm:NAME, dino or OWN_NETWORK.
+    With no `data_dir`, the names are paths. Raises UserError for stored features, and for a backbone that
+    cannot be trained.
     """
     datasets = find_datasets(data_dir, names, hints)
     if other := next((found for found in datasets if not found.has_images), None):
         kind = "stored features" if other.stored else "a table"
         raise UserError(f"{other.folder}: {other.name} is {kind}, and training a backbone needs images")
-    pretrained, label, fingerprint = None, OWN_NETWORK, ""
-    if backbone.startswith("timm:") or backbone == "dino":
-        loaded = load_backbone(backbone, weights)
-        pretrained = ImageEncoder(loaded.model, loaded.recipe["mean"], loaded.recipe["std"])
-        label, fingerprint = loaded.label, loaded.fingerprint
-    elif backbone != OWN_NETWORK:
-        raise UserError(f"--backbone {backbone}: only timm:NAME and dino can be trained end to end")
+    if is_plugin(backbone) or backbone.startswith("tuned:"):
+        raise UserError(
+            f"--backbone {backbone}: only the models of timm, open_clip and transformers train end to end"
+        )
+    loaded = None if backbone == OWN_NETWORK else load_backbone(backbone, weights)
+    pretrained = ImageEncoder(trainable_network(loaded), *normalisation(loaded)) if loaded else None
+    label, fingerprint = (loaded.label, loaded.fingerprint) if loaded else (OWN_NETWORK, "")
     sources = []
     for found in datasets:
         images = read_image_set(found, cache, skip_unreadable=skip_unreadable)
         labels: np.ndarray = images.labelling.pooled()
         identity = [DECODING, fingerprint, images.hashes, labels.tolist(), images.labelling.classes]
-        info = images.labelling.info(found.name, label, digest(identity))
+        prompts = loaded.prompts_fingerprint(images.labelling.classes) if loaded else None
+        info = images.labelling.info(found.name, label, digest(identity), prompts)
         info = replace(info, skipped=len(images.skipped))
         data = ImageDomains(info=info, labels=labels, images=images, pretrained=pretrained, cache=cache)
+        data = replace(data, logit_scale=loaded.logit_scale) if loaded and prompts else data
         whereabouts = {
             "kind": "images",
             "data_dir": data_dir and str(data_dir.expanduser().absolute()),
             # With no data folder, the names are paths.
             "names": [name if data_dir else str(Path(name).expanduser().absolute()) for name in names],
-            "backbone": backbone,
+            "backbone": portable_name(backbone),
             "weights": weights and str(weights.absolute()),
             "skip_unreadable": skip_unreadable,
         } | ({"hints": hints.given()} if hints.given() else {})
-        sources.append(_source(data, whereabouts))
+        sources.append(_source(data, loaded, whereabouts))
     return sources
 
 
-def _source(data: ImageDomains, whereabouts: dict[str, Any]) -> Source:
+def _source(data: ImageDomains, backbone: Backbone | None, whereabouts: dict[str, Any]) -> Source:
     # Building an encoder refuses a size that the backbone cannot take. Each size is tried once.
     width_at = lru_cache(lambda size: data.pretrained and data.encoder(size)[1])
     return Source(
         data.info,
         lambda device: data,
+        lambda: backbone.embed_prompts(data.info.classes) if backbone and data.info.prompts else None,
         whereabouts=whereabouts,
         check_hparams=lambda hparams: width_at(int(hparams["image_size"])),
         examples=data.images.examples,

@@ -6,7 +6,7 @@ thread gets the image.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -31,6 +31,7 @@ class Augmentation:
     jitter_chance: float
     grey_chance: float
     blur_chance: float = 0.0
+    flip_chance: float = 0.5
 
     def crop_box(self, width: int, height: int, uniforms: np.ndarray) -> tuple[int, int, int, int]:
         """Return (left, top, right, bottom) of the first random crop that fits, or else of a central one."""
@@ -47,9 +48,9 @@ class Augmentation:
         return left, top, left + wide, top + high
 
     def cut(self, image: Image.Image, uniforms: np.ndarray) -> Image.Image:
-        """Return the image cropped, and half the time flipped, as its row of `uniforms` decides."""
+        """Return the image cropped, and perhaps flipped, as its row of `uniforms` decides."""
         image = image.crop(self.crop_box(*image.size, uniforms))
-        return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if uniforms[0] < 0.5 else image
+        return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if uniforms[0] < self.flip_chance else image
 
     def recolour(self, pixels: Tensor, uniforms: np.ndarray) -> Tensor:
         """Jitter, grey and blur [images, 3, height, width] values in [0, 1] in place, and return them."""
@@ -74,6 +75,15 @@ class Augmentation:
 
 
 DOMAINBED = Augmentation(smallest_area=0.7, jitter=0.3, hue=0.3, jitter_chance=1.0, grey_chance=0.1)
+_CROP_ALONE = Augmentation(
+    smallest_area=0.9, jitter=0.0, hue=0.0, jitter_chance=0.0, grey_chance=0.0, flip_chance=0.0
+)
+# These are the ones that a row can name.
+AUGMENTATIONS = {
+    "domainbed": DOMAINBED,
+    "crop": _CROP_ALONE,
+    "crop-and-flip": replace(_CROP_ALONE, smallest_area=0.7, flip_chance=0.5),
+}
 SIMCLR = Augmentation(
     smallest_area=0.08, jitter=0.8, hue=0.2, jitter_chance=0.8, grey_chance=0.2, blur_chance=0.5
 )

@@ -48,6 +48,13 @@ class Context:
     def save(self, state: dict[str, Any]) -> None:
         """Keep a state of tensors and plain data. Every worker must call this at the same step."""
 
+    def load_stage(self, name: str) -> dict[str, Any] | None:
+        """Return what `save_stage` kept under this name, on the CPU, or None."""
+        return None
+
+    def save_stage(self, name: str, result: dict[str, Any]) -> None:
+        """Keep the result of one of the trial's runs, as tensors and plain data, until it has a record."""
+
     def elapsed(self) -> tuple[float, float]:
         """Return the trial's seconds so far by the clock, and those of this process's CPU time."""
         return time.perf_counter() - self._started, time.process_time() - self._cpu_started

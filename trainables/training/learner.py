@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from optdom_core.algorithms.base import Algorithm
+from optdom_core.averaging.base import Average
 from optdom_core.models.model import Model
 from optdom_core.schema.records import Checkpoint
 from optdom_core.schema.seeding import seed_hash
@@ -87,7 +88,14 @@ class ModelLearner(ResumableLearner):
         if algorithm.resets_optimiser(step):
             optimiser.state.clear()
         reseed(seed_hash(self.seed, step, "step"), self.device)
-        algorithm.take_step(LearnerStep(self, batch, player))
+        algorithm.take_step(taken := LearnerStep(self, batch, player))
+        if self.model.average:
+            self.model.average.follow(taken)
+
+    @property
+    def average(self) -> Average | None:
+        """The model's average."""
+        return self.model.average
 
     def log(self, losses: dict[str, Tensor]) -> None:
         """Add the losses of one backward pass to the means."""
@@ -118,9 +126,14 @@ class ModelLearner(ResumableLearner):
         with super().evaluating():
             return self.validation.loss(self.classify, self.device)
 
+    def source_counts(self) -> list[tuple[int, int]]:
+        """Return each source's right answers on its out-split, with their number. Call it in `evaluating`."""
+        assert self.validation
+        return self.validation.counts(self.classify, self.device)
+
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        """Put the model in evaluation mode for the block, with the weights that its algorithm names."""
+        """Put the model in evaluation mode for the block, with the weights that are to be scored."""
         with super().evaluating():
             present = self.model.take_evaluated_weights()
             yield
@@ -135,6 +148,7 @@ class ModelLearner(ResumableLearner):
         else:
             own["model"] = self.model.state_dict()
             own["optimisers"] = [optimiser.state_dict() for optimiser in self.optimisers]
+            own |= {"average": vars(self.average)} if self.average else {}
         points = [point.to_json() for point in checkpoints]
         return {"learner": own, "memory": self.memory, "steps_done": steps_done, "checkpoints": points}
 
@@ -147,6 +161,8 @@ class ModelLearner(ResumableLearner):
             self.model.load_state_dict(own["model"])
             for optimiser, saved in zip(self.optimisers, own["optimisers"], strict=True):
                 optimiser.load_state_dict(saved)
+            if self.average:
+                vars(self.average).update(own["average"])
         if own["scaler"]:
             self.scaler.load_state_dict(own["scaler"])
         self._totals = {name: total.to(self.device) for name, total in own["totals"].items()}

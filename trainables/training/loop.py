@@ -10,6 +10,7 @@ from typing import Any, Self
 import torch
 from torch import nn
 
+from optdom_core.averaging.base import Average
 from optdom_core.messages import log
 from optdom_core.protocols.keeping import thinned
 from optdom_core.schema.domains import Domains
@@ -67,6 +68,11 @@ class Learner(ABC):
     @abstractmethod
     def take_mean_losses(self) -> list[dict[str, float]]:
         """Return each trial's losses by name, as means over the steps since the last call."""
+
+    @property
+    def average(self) -> Average | None:
+        """The average of its weights, if it is the learner of one trial whose row has one."""
+        return None
 
     def latest_losses(self) -> dict[str, float]:
         """Return the first trial's losses in the last step, for someone who watches it."""
@@ -142,7 +148,8 @@ def fit(
 
     It starts from the context's saved state, if there is one. `evaluate` runs on every worker, with the
     models in evaluation mode and without gradients. A trial that diverges or is pruned is evaluated no more,
-    and the loop ends early when no trial is left. `data` is for trials whose checkpoints have predictions.
+    and the loop ends early when no trial is left, or when the learner's average is complete. `data` is for
+    trials whose checkpoints have predictions.
     """
     trials, start = [Progress(spec, data) for spec in specs], 0
     if isinstance(learner, ResumableLearner) and (state := context.load()):
@@ -157,10 +164,12 @@ def fit(
     for step, batch in zip(range(start, course.steps), course.batches(start), strict=False):
         learner.step(batch)
         watcher.stepped(step, course.steps, learner.latest_losses)
-        if step in course.checkpoints:
-            _take_checkpoint(trials, learner, evaluate, step)
+        is_complete = learner.average and learner.average.is_complete
+        if is_complete or step in course.checkpoints:
+            # A complete average is what the last step would give, so its checkpoint has that number.
+            _take_checkpoint(trials, learner, evaluate, course.steps - 1 if is_complete else step)
             watcher.evaluated(trials[0].checkpoints)
-            if all(trial.status != "done" for trial in trials):
+            if is_complete or all(trial.status != "done" for trial in trials):
                 break
         if step in course.saves and isinstance(learner, ResumableLearner):
             kept = predictions_to_json(points := trials[0].checkpoints)
@@ -179,4 +188,6 @@ def _take_checkpoint(trials: list[Progress], learner: Learner, evaluate: Evaluat
     with learner.evaluating():
         points = evaluate(step, running)
     for number, point in zip(running, points, strict=True):
-        trials[number].add(step, point, losses[number])
+        trials[number].add(
+            step, point, losses[number] | (learner.average.metrics() if learner.average else {})
+        )

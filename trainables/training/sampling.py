@@ -5,6 +5,7 @@ one for each step, so that a long trial can start at any step.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from itertools import tee
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from optdom_core.models.model import trained_domains
 from optdom_core.protocols.end_to_end import checkpoint_steps
+from optdom_core.protocols.rows import row_named
 from optdom_core.schema.domains import Domains
 from optdom_core.schema.specs import RunSpec
 from optdom_core.tensors.batch import Batch, ClassBounds
@@ -104,11 +106,14 @@ def domainbed_course(
     """Return DomainBed's course: batches drawn with replacement from each trained domain's in-split."""
     hparams, inside = spec.hparams, data.splits_of(spec).inside
     pools, size = [inside[name] for name in trained_domains(spec)], int(hparams["batch_size"])
-    return resumable_course(
+    course = resumable_course(
         spec,
         inputs,
         lambda generator: np.stack([generator.choice(pool, size) for pool in pools]),
         steps=int(hparams["steps"]),
         checkpoints=set(checkpoint_steps(hparams)),
         augmentation=augmentation,
+    )
+    return (
+        replace(course, checkpoints={course.steps - 1}) if row_named(spec.algorithm).scored_once else course
     )

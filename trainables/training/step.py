@@ -49,7 +49,7 @@ class LearnerStep:
         self.model: nn.Module = learner.model
         self.parameters, self.number = learner.players[player], batch.step
         self._learner, self._batch, self._player = learner, batch, player
-        self._domains_encoded = len(batch.inputs)
+        self._domains_encoded, self._redraws = len(batch.inputs), 0
 
     def represent(self, encoder: nn.Module | None = None, domain: int | None = None) -> tuple[Tensor, Batch]:
         """Return `z` after the protocol's dropout, and its batch."""
@@ -62,6 +62,10 @@ class LearnerStep:
         z, batch = self._encode(None, None)
         with self._stream("loss"):
             return _checked(self._learner.model.loss(z, batch))
+
+    def redraw(self) -> None:
+        """Give the later passes random streams of their own."""
+        self._redraws += 1
 
     def gather(self, values: Tensor) -> Tensor:
         """Reorder all workers' rows from worker by worker to domain by domain, and drop the repeated ones."""
@@ -94,6 +98,9 @@ class LearnerStep:
     def _encode(self, encoder: nn.Module | None, domain: int | None) -> tuple[Tensor, Batch]:
         learner, batch = self._learner, self._batch
         key = splitmix64(torch.tensor(learner.seed), torch.tensor(self.number + 1))
+        if self._redraws:
+            # The domains take the positive numbers.
+            key = splitmix64(key, torch.tensor(-self._redraws))
         if domain is not None:
             key = splitmix64(key, torch.tensor(domain + 1))
             rows = slice(domain * self._batch_size, (domain + 1) * self._batch_size)
@@ -112,7 +119,7 @@ class LearnerStep:
         """Seed the block's random numbers. Those that the algorithm draws between two passes go on."""
         device = self._learner.device
         with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-            reseed(seed_hash(self._learner.seed, self.number, *purpose), device)
+            reseed(seed_hash(self._learner.seed, self.number, *purpose, *["again"] * self._redraws), device)
             yield
 
 

@@ -1,6 +1,6 @@
-"""The validation loss that an algorithm may ask for while it trains. It reads no example of the target."""
+"""The validation scores that a method may ask for while it trains. They read no example of the target."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -41,8 +41,19 @@ class SourceValidation:
         """Return the mean over the domains of each one's mean cross-entropy. The workers share the work."""
         total = torch.zeros((), dtype=torch.float64, device=device)
         for split in self.splits:
-            own = in_batches(split)[worker_rank() :: worker_count()]
-            for rows, inputs in zip(own, self.load(own), strict=True):
-                labels = torch.from_numpy(self.labels[rows]).to(device)
+            for inputs, labels in self._own_batches(split, device):
                 total += nn.functional.cross_entropy(classify(inputs), labels, reduction="sum") / len(split)
         return float(sum_over_workers(total)) / len(self.splits)
+
+    def counts(self, classify: Callable[[Tensor], Tensor], device: torch.device) -> list[tuple[int, int]]:
+        """Return for each domain the number of right answers, and the number of examples."""
+        right = torch.zeros(len(self.splits), dtype=torch.int64, device=device)
+        for number, split in enumerate(self.splits):
+            for inputs, labels in self._own_batches(split, device):
+                right[number] += (classify(inputs).argmax(1) == labels).sum()
+        return list(zip(sum_over_workers(right).tolist(), map(len, self.splits), strict=True))
+
+    def _own_batches(self, split: np.ndarray, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
+        own = in_batches(split)[worker_rank() :: worker_count()]
+        for rows, inputs in zip(own, self.load(own), strict=True):
+            yield inputs, torch.from_numpy(self.labels[rows]).to(device)

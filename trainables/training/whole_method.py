@@ -4,13 +4,16 @@ import inspect
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from optdom_core.averaging.base import Average, Update
+from optdom_core.models.model import build_average
 from optdom_core.probes.confidence import as_kept, predictions_of
 from optdom_core.protocols.rows import row_named
 from optdom_core.schema.domains import Domains
@@ -23,7 +26,7 @@ from .loop import Evaluate, ResumableLearner
 from .object_restoring import restore
 from .object_state import capture
 from .step import reseed
-from .validation import LoadRows, in_batches
+from .validation import LoadRows, SourceValidation, in_batches
 
 
 class WholeMethodLearner(ResumableLearner):
@@ -36,6 +39,7 @@ class WholeMethodLearner(ResumableLearner):
         classes: int,
         device: torch.device,
         normalise: Callable[[Tensor], Tensor],
+        validation: SourceValidation,
     ) -> None:
         """`normalise` turns a batch's inputs into those that the class is given."""
         self._row, self._spec, self._device, self._normalise = (
@@ -49,7 +53,8 @@ class WholeMethodLearner(ResumableLearner):
         self.method = self._row.whole_method.build(input_shape, classes, len(spec.sources), spec.hparams)
         self.method.to(device)
         self.models = [self.method]
-        self._update = _update_of(self.method)
+        self._update, self._validation = _update_of(self.method), validation
+        self._average = build_average(spec, self.method, int(spec.hparams["steps"]))
         # For each name that `update` has returned: the sum of its values, and their count.
         self._totals: dict[str, list[float]] = {}
         self._latest: dict[str, float] = {}
@@ -74,6 +79,18 @@ class WholeMethodLearner(ResumableLearner):
         for name, value in self._latest.items():
             total, count = self._totals.get(name, (0.0, 0))
             self._totals[name] = [total + value, count + 1]
+        if self._average:
+            taken = SimpleNamespace(model=self.method, number=batch.step, source_loss=self._source_loss)
+            self._average.follow(cast(Update, taken))
+
+    @property
+    def average(self) -> Average | None:
+        """The average that the row's name adds to the class, if any."""
+        return self._average
+
+    def _source_loss(self) -> float:
+        with self._in_evaluation_mode():
+            return self._validation.loss(lambda inputs: _logits(self.classify(inputs)), self._device)
 
     def latest_losses(self) -> dict[str, float]:
         """Return what `update` last returned."""
@@ -90,6 +107,14 @@ class WholeMethodLearner(ResumableLearner):
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
+        """Put the class in evaluation mode for the block, with any average's weights."""
+        with self._in_evaluation_mode(), self._weights_kept() if self._average else nullcontext():
+            if self._average:
+                self.method.load_state_dict(self._average.weights(self.method), strict=False)
+            yield
+
+    @contextmanager
+    def _in_evaluation_mode(self) -> Iterator[None]:
         """Call the class's own `eval` and `train`, which some override with other arguments."""
         self.method.eval()
         with torch.no_grad():
@@ -115,9 +140,7 @@ class WholeMethodLearner(ResumableLearner):
                 # A split's rows are in random order. That matters where a prediction depends on its batch.
                 parts = [*in_batches(splits.inside[domain]), *in_batches(splits.outside[domain])]
                 scores = torch.cat([self.classify(inputs) for inputs in load(parts)])
-                # As in DomainBed, a lone score is the logit of class 1.
-                logits = scores if scores.shape[1] > 1 else torch.cat([torch.zeros_like(scores), scores], 1)
-                predictions[np.concatenate(parts)] = predictions_of(logits).cpu()
+                predictions[np.concatenate(parts)] = predictions_of(_logits(scores)).cpu()
                 return not scores.isnan().any()
 
             if not all(map(score, self._spec.sources)):
@@ -140,6 +163,7 @@ class WholeMethodLearner(ResumableLearner):
     def running_state(self, steps_done: int, checkpoints: list[Checkpoint]) -> dict[str, Any]:
         """Return all that the object holds and the summed losses, with the trial's progress."""
         own = {"objects": capture(self.method, self._device), "totals": self._totals}
+        own |= {"average": vars(self._average)} if self._average else {}
         return {
             "learner": own,
             "steps_done": steps_done,
@@ -150,7 +174,14 @@ class WholeMethodLearner(ResumableLearner):
         """Restore what `running_state` returned, from any device."""
         restore(self.method, state["learner"]["objects"], self._device, self._row.own_classes)
         self._totals = state["learner"]["totals"]
+        if self._average:
+            vars(self._average).update(state["learner"]["average"])
         return state["steps_done"], [Checkpoint(**point) for point in state["checkpoints"]]
+
+
+def _logits(scores: Tensor) -> Tensor:
+    """As in DomainBed, a lone score is the logit of class 1."""
+    return scores if scores.shape[1] > 1 else torch.cat([torch.zeros_like(scores), scores], 1)
 
 
 def _update_of(method: Any) -> Callable[[list[Tensor], list[Tensor], int], Any]:

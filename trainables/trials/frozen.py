@@ -8,8 +8,8 @@ from itertools import islice
 import torch
 from torch import nn
 
-from optdom_core.models.model import build_head_model, trained_domains
-from optdom_core.protocols.end_to_end import STEPS
+from optdom_core.models.model import build_average, build_head_model, trained_domains
+from optdom_core.protocols.end_to_end import STEPS, with_counts_scaled
 from optdom_core.protocols.frozen import Schedule
 from optdom_core.protocols.rows import row_named
 from optdom_core.protocols.stacking import optimiser_settings, stack_shape
@@ -123,6 +123,7 @@ def prepare(
         step_scale=schedule.steps / STEPS,
         product=arithmetic.product(specs),
     )
+    specs = [with_counts_scaled(spec, schedule.steps) for spec in specs]
     models = [build(spec).to(data.device) for spec in specs]
     if stacks:
         return course, Stack(specs, models, schedule, cuda_graphs=cuda_graphs)
@@ -135,7 +136,7 @@ def prepare(
     validation = SourceValidation.of(
         first, data.domains, lambda parts: (data.features[data.tensor(rows)] for rows in parts)
     )
-    seed = first.stream("noise")
+    seed, models[0].average = first.stream("noise"), build_average(specs[0], models[0], schedule.steps)
     return course, ModelLearner(models[0], adamw, seed=seed, learning_rate=rate, validation=validation)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from optdom_core.models.model import Model
 from optdom_core.probes.confidence import as_kept
+from optdom_core.probes.gda import fit_gda_probe
 from optdom_core.probes.linear import (
     LinearProbe,
     ProbeData,
@@ -67,7 +68,7 @@ class Prober:
         for (trial, inputs), probe in zip(usable.items(), probes, strict=True):
             spec = self._specs[trial]
             # Only logistic regression's own scores are logits.
-            if probe_of(spec) != "logistic" or row_named(spec.algorithm).steady:
+            if probe_of(spec) != "logistic" or row_named(spec.algorithm).classifier != "usual":
                 probe = probe.calibrated(inputs)
             predicted = as_kept(probe.predictions(inputs.z))
             points[trial] = self._data.domains.score(spec, predicted, step, probe.chosen)
@@ -83,7 +84,7 @@ class Prober:
             low, high = torch.aminmax(z[data.domains.rows[name]])
             if not -LARGEST_USABLE < float(low) <= float(high) < LARGEST_USABLE:
                 return None
-        if rescaling := row_named(spec.algorithm).steady:
+        if rescaling := row_named(spec.algorithm).rescaling:
             z = RESCALINGS[rescaling](z)
         train, validation = self._rows[trial]
         return ProbeData(z=z, labels=data.labels, train=train, validation=validation)
@@ -106,8 +107,10 @@ def _fit_probes(
     if row.needs_prompts:
         assert data.domains.prompts is not None, "the grid refuses zero-shot without prompts"
         zero_shot = zero_shot_probe(data.tensor(data.domains.prompts))
-        if not row.steady:
+        if row.classifier == "zero-shot":
             return [zero_shot] * len(specs)
+        if row.classifier == "gda":
+            return [fit_gda_probe(trial, data.classes, zero_shot) for trial in trials]
     is_svm = probe_of(first) == "svm"
 
     def fit_usual(inputs: Sequence[ProbeData]) -> list[LinearProbe]:
@@ -118,7 +121,7 @@ def _fit_probes(
             for spec, trial in zip(specs, inputs, strict=True)
         ]
 
-    if not row.steady:
+    if row.classifier == "usual":
         return fit_usual(trials)
     # The SVM's values of C suit rows of about unit length, and Adam's step suits values of about 1.
     variance = 1 if is_svm else data.features.shape[1]

@@ -49,13 +49,13 @@ def rehearse_end_to_end(spec: RunSpec, source: Source) -> None:
 
 
 def _rehearse_images(spec: RunSpec, source: Source) -> None:
-    from . import end_to_end
+    from . import network_run
 
     data: Any = source.load("cpu")
     if row_named(spec.algorithm).whole_method:
         course, whole, _ = whole_method.prepare(spec, data, _CPU)
         return _step_and_evaluate(course, whole, whole.classify)
-    course, learner, _ = end_to_end.prepare(spec, data, _CPU)
+    course, learner, _ = network_run.prepare(spec, data, _CPU)
     assert learner.validation
     splits = [rows[:_FEW_IMAGES] for rows in learner.validation.splits]
     learner.validation = replace(learner.validation, splits=splits)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from optdom_core.protocols.end_to_end import with_counts_scaled
 from optdom_core.schema.domains import DomainSet
 from optdom_core.schema.records import Record
 from optdom_core.schema.specs import RunSpec
@@ -14,6 +15,7 @@ from ..training.context import Context
 from ..training.inputs import FeatureInputs, Inputs, row_loader
 from ..training.loop import Course, fit
 from ..training.sampling import domainbed_course
+from ..training.validation import SourceValidation
 from ..training.whole_method import WholeMethodLearner
 
 if TYPE_CHECKING:
@@ -41,7 +43,9 @@ def prepare(
     def normalise(values: Tensor) -> Tensor:
         return values if len(shape) == 1 else (values - mean) / deviation
 
-    learner = WholeMethodLearner(spec, shape, len(data.info.classes), device, normalise)
+    scaled = with_counts_scaled(spec, int(spec.hparams["steps"]))
+    validation = SourceValidation.of(spec, data, row_loader(inputs))
+    learner = WholeMethodLearner(scaled, shape, len(data.info.classes), device, normalise, validation)
     return domainbed_course(spec, data, inputs, augmentation), learner, inputs
 
 

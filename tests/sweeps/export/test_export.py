@@ -65,7 +65,7 @@ def assert_repeats(capsys, runs, features, data, algorithm, *flags, rule="source
     assert f"draw {choice.record.spec.draw}, step {choice.checkpoint.step}" in out
 
 
-@pytest.mark.parametrize("algorithm", ROWS)
+@pytest.mark.parametrize("algorithm", [name for name, row in ROWS.items() if row.frozen])
 def test_every_row_repeats_its_record(algorithm, data, features, tmp_path, capsys):
     assert_repeats(capsys, sweep_features(data, tmp_path, algorithm), features, data, algorithm)
 
@@ -218,7 +218,7 @@ def test_a_damaged_file_is_refused(tmp_path, capsys):
 
 def test_other_files_are_refused(tmp_path, capsys):
     safetensors.torch.save_file({"x": torch.zeros(1)}, tmp_path / "plain")
-    safetensors.torch.save_file({}, tmp_path / "newer", {"optdom-model": json.dumps({"format": 3})})
+    safetensors.torch.save_file({}, tmp_path / "newer", {"optdom-model": json.dumps({"format": 4})})
     torch.save({}, tmp_path / "pickle")
     messages = {
         "plain": "is not a model",

@@ -17,6 +17,7 @@ from optdom.sweeps import sweep
 from optdom.sweeps.cli import main
 from optdom.trainables.on_ray import torch_trainer
 from optdom.trainables.on_ray.torch_trainer import read_state
+from optdom.trainables.on_ray.train_settings import Training
 from optdom.trainables.on_ray.watch import Watch
 from optdom.trainables.training.context import Context
 from optdom.trainables.trials.worker import Precisions
@@ -141,9 +142,12 @@ def test_only_a_lost_partner_is_not_the_trials_fault(monkeypatch, error, raised)
         raise error
 
     monkeypatch.setattr("ray.get", lambda data: SimpleNamespace(on_this_worker=list))
-    monkeypatch.setattr(torch_trainer, "_TrainContext", lambda precision: Context())
+    monkeypatch.setattr(torch_trainer, "_TrainContext", lambda *given: Context())
     monkeypatch.setattr(Watch, "over", lambda *attempt: nullcontext())
-    config = dict.fromkeys(("data", "spec", "attempt")) | {"watch": Watch()}
+    config = dict.fromkeys(("data", "training", "attempt")) | {
+        "watch": Watch(),
+        "spec": SimpleNamespace(id=""),
+    }
     with pytest.raises(raised, match=str(error)):
         torch_trainer._on_each_worker(
             config | {"worker": SimpleNamespace(run=fail, precisions=Precisions("float32"))}
@@ -170,5 +174,7 @@ def test_a_trial_resumes_in_the_precision_of_its_saved_state(monkeypatch, tmp_pa
     folder = SimpleNamespace(as_directory=lambda: nullcontext(tmp_path))
     monkeypatch.setattr(torch_trainer.train, "get_checkpoint", lambda: folder)
     monkeypatch.setattr(torch_trainer, "get_device", lambda: "cpu")
-    context = torch_trainer._TrainContext(asked)
+    context = torch_trainer._TrainContext(
+        asked, Training(workers=1, use_gpu=False, storage=str(tmp_path)), "trial"
+    )
     assert (context.asked_precision, context.load()) == (expected, {"step": 3})

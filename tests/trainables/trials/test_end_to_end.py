@@ -21,7 +21,7 @@ from optdom.trainables.training.augmentation import DOMAINBED
 from optdom.trainables.training.context import Context
 from optdom.trainables.training.learner import ModelLearner
 from optdom.trainables.training.sampling import domainbed_course
-from optdom.trainables.trials import end_to_end
+from optdom.trainables.trials import network_run
 from optdom_core.tensors.collectives import worker_rank
 from tiny_images import BACKBONE, Remembering, open_stripes, stripe_spec, stripes_command, write_stripes
 
@@ -53,7 +53,7 @@ def gradients_and_embeddings(data):
         # Adam would magnify rounding, so the weights stay put and each step's gradient is compared.
         rates = dict.fromkeys(("lr_g", "lr_d") if "dann" in name else ("lr",), 0.0)
         spec = stripe_spec(data, name, steps=2, **rates, **STRONG.get(name, {}))
-        course, learner, inputs = end_to_end.prepare(spec, data, CPU)
+        course, learner, inputs = network_run.prepare(spec, data, CPU)
         for batch in course.batches(0):
             learner.step(batch)
             parts = [p.grad.flatten() for p in learner.model.parameters() if p.grad is not None]
@@ -156,7 +156,7 @@ def test_mixed_precision_follows_full_precision(data, half, monkeypatch):
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     spec, results = stripe_spec(data, "cad", steps=1, lmbda=1.0, batch_size=3), []
     for kind in (None, half):
-        course, learner, _ = end_to_end.prepare(spec, data, CPU)
+        course, learner, _ = network_run.prepare(spec, data, CPU)
         learner = ModelLearner(learner.model, lambda player, _: torch.optim.SGD(player, 0), seed=0, half=kind)
         # float16 overflows at first, and those steps are skipped until the loss's scale has fallen.
         for batch in [next(course.batches(0))] * (12 if kind == torch.float16 else 1):
@@ -194,7 +194,7 @@ def test_a_gpu_follows_the_cpu(data, name):
     ("flags", "message"),
     [
         ("--algorithms probe", "needs frozen features"),
-        ("--backbone clip-l", "only timm:NAME"),
+        ("--backbone tuned:encoder.safetensors", "only the models of timm"),
         ("--set epochs=3", "unknown hyperparameter 'epochs'"),
         ("--algorithms irm --set batch_size=1", "two examples"),
         ("--workers 1 --workers-per-trial 2", "more than --workers"),
