@@ -31,6 +31,12 @@ ROWS = {
         rescaling="squash",
         end_to_end=False,
     ),
+    "auto-probe": Row(
+        summary="linear classifiers and rescalings, blended by held-out sources; not in the paper",
+        trains=False,
+        classifier="auto",
+        end_to_end=False,
+    ),
     "zero-shot": Row(
         summary="the nearest class prompt",
         trains=False,

@@ -62,7 +62,10 @@ def _fitted_examples(spec: RunSpec, info: DataInfo) -> int:
 
 
 def _fits(spec: RunSpec, info: DataInfo) -> int:
-    return len(Schedule.of_trial(spec, info).checkpoints) if row_named(spec.algorithm).trains else 1
+    if (row := row_named(spec.algorithm)).trains:
+        return len(Schedule.of_trial(spec, info).checkpoints)
+    # The auto probe's fits without one source or another add up to two more, at most.
+    return min(3, len(spec.sources)) if row.classifier == "auto" else 1
 
 
 def _in_words(seconds: float) -> str:

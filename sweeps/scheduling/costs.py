@@ -7,6 +7,8 @@ from optdom_core.schema.specs import DataInfo, RunSpec
 
 # A training step's time over its plain matrix multiplications', as measured on PACS with one core.
 _STEP_FACTOR = {None: 1.25, "conditional-cad": 1.45, "cad": 1.6, "mi": 1.9, "ent": 4.0}
+# The auto probe takes about as long as this many plain ones.
+_AUTO_PROBES = 5
 
 
 def cost_by_length(spec: RunSpec, info: DataInfo, width: int) -> float:
@@ -29,7 +31,7 @@ def frozen_cost(spec: RunSpec, info: DataInfo, width: int) -> float:
     passes = 3 * min(width, examples) if probe == "svm" else 50
     probing = scoring + 2 * passes * examples * width * len(info.classes)
     if not row.trains:
-        return probing
+        return probing * (_AUTO_PROBES if row.classifier == "auto" else 1)
     schedule = Schedule.of_trial(spec, info)
     weights = width * int(spec.hparams["mlp_width"])
     batch = int(spec.hparams["batch_size"]) * len(spec.domains if row.sees_target else spec.sources)

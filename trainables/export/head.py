@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
+from optdom_core.probes.column_scales import rescaled
 from optdom_core.probes.steady import RESCALINGS
 
 _ROWS_AT_ONCE = 1024
@@ -18,8 +19,8 @@ _ROWS_AT_ONCE = 1024
 class Head:
     """The layers from a backbone's features to class scores, as plain tensors.
 
-    `tensors` always has `classifier.*`. It has `expand.*` and `project.*` if there is a residual head, and
-    `rounding.*` if there is an entropy bottleneck.
+    `tensors` always has `classifier.*`. It has `expand.*` and `project.*` if there is a residual head,
+    `rounding.*` if there is an entropy bottleneck, and `columns` if the classifier is the auto probe.
     """
 
     tensors: dict[str, Tensor]
@@ -31,7 +32,7 @@ class Head:
     @property
     def width(self) -> int:
         """The length of the features that it takes."""
-        return self.tensors["classifier.weight"].shape[1]
+        return self.tensors.get("columns", self.tensors["classifier.weight"]).shape[1]
 
     def represent(self, z: Tensor) -> Tensor:
         """Return the classifier's [n, width] input: `z` after the residual head, rounding and rescaling."""
@@ -40,6 +41,8 @@ class Head:
         if "rounding.log_scale" in self.tensors:
             log_scale, medians = self.tensors["rounding.log_scale"], self.tensors["rounding.medians"]
             z = ((z * log_scale.exp() - medians).round() + medians) * torch.exp(-log_scale)
+        if "columns" in self.tensors:
+            z = rescaled(z, self.tensors["columns"])
         return RESCALINGS[self.rescaling](z) if self.rescaling else z
 
     def scores(self, features: Tensor) -> Tensor:

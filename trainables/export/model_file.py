@@ -59,7 +59,7 @@ class ModelFile:
         if self.scaling or self.text_column:
             columns = self.scaling and self.scaling.to_json()
             header |= {"format": 2, "columns": columns, "text_column": self.text_column}
-        if backbone and backbone.recipe.keys() & {"tower", "copies"}:
+        if "columns" in self.head.tensors or (backbone and backbone.recipe.keys() & {"tower", "copies"}):
             header["format"] = 3
         text = json.dumps(header)
         content = safetensors.torch.save(tensors, {_KEY: text, "checksum": _checksum(text, tensors)})

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from optdom_core.algorithms.base import Algorithm
 from optdom_core.errors import UserError
+from optdom_core.probes.auto import AutoProbe
 from optdom_core.probes.confidence import as_kept, predictions_of
 from optdom_core.protocols.rows import row_named
 from optdom_core.schema.domains import DomainSet
@@ -61,6 +62,7 @@ def retrain_head(spec: RunSpec, domains: DomainSet, step: int, device: str, prec
             tensors = {name: value for name, value in model.encoder.state_dict().items() if name != "dropout"}
             _check_head(spec, model.encoder, Head(tensors=tensors), domains)
             tensors |= _rounding(spec, model.algorithm)
+        tensors |= {"columns": probe.columns} if isinstance(probe, AutoProbe) else {}
         head = _head(tensors, probe.weight, probe.bias, rescaling=row_named(spec.algorithm).rescaling)
         head = replace(head, temperature=probe.temperature)
         predictions = predictions_of(head.scores(Resident(domains).features), probe.temperature)

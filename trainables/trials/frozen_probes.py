@@ -1,6 +1,7 @@
 """A frozen trial's checkpoint: embed each example, fit the probe on the sources, and score each split."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from optdom_core.models.model import Model
+from optdom_core.probes.auto import fit_auto_probe
 from optdom_core.probes.confidence import as_kept
 from optdom_core.probes.gda import fit_gda_probe
 from optdom_core.probes.linear import (
@@ -111,21 +113,32 @@ def _fit_probes(
             return [zero_shot] * len(specs)
         if row.classifier == "gda":
             return [fit_gda_probe(trial, data.classes, zero_shot) for trial in trials]
-    is_svm = probe_of(first) == "svm"
-
-    def fit_usual(inputs: Sequence[ProbeData]) -> list[LinearProbe]:
-        if is_svm:
-            return fit_svm_probes(inputs, data.classes, shortcuts=shortcuts)
-        return [
-            fit_logistic_probe(trial, data.classes, seed=spec.stream("probe"))
-            for spec, trial in zip(specs, inputs, strict=True)
-        ]
-
+    fit_usual = partial(_fit_usual, specs, classes=data.classes, shortcuts=shortcuts)
     if row.classifier == "usual":
         return fit_usual(trials)
+    if row.classifier == "auto":
+        return [_fit_auto(spec, trial, data, shortcuts) for spec, trial in zip(specs, trials, strict=True)]
     # The SVM's values of C suit rows of about unit length, and Adam's step suits values of about 1.
-    variance = 1 if is_svm else data.features.shape[1]
+    variance = 1 if probe_of(first) == "svm" else data.features.shape[1]
     return fit_steady_probes(trials, data.classes, fit_usual, variance=variance, zero_shot=zero_shot)
+
+
+def _fit_usual(
+    specs: Sequence[RunSpec], trials: Sequence[ProbeData], classes: int, shortcuts: bool
+) -> list[LinearProbe]:
+    if probe_of(specs[0]) == "svm":
+        return fit_svm_probes(trials, classes, shortcuts=shortcuts)
+    return [
+        fit_logistic_probe(trial, classes, seed=spec.stream("probe"))
+        for spec, trial in zip(specs, trials, strict=True)
+    ]
+
+
+def _fit_auto(spec: RunSpec, trial: ProbeData, data: Resident, shortcuts: bool) -> LinearProbe:
+    def fit_usual(inputs: ProbeData) -> LinearProbe:
+        return _fit_usual([spec], [inputs], data.classes, shortcuts)[0]
+
+    return fit_auto_probe(trial, data.tensor(data.domains.domain_numbers), data.classes, fit_usual)
 
 
 def _probes_at_once(data: Resident) -> int:
