@@ -17,6 +17,7 @@ from optdom.trainables.devices import Resident, one_thread
 from optdom.trainables.precision import for_extraction
 from optdom.trainables.training.context import Context
 from optdom.trainables.trials import frozen
+from optdom_core.probes.auto import fit_auto_probe
 from optdom_core.probes.linear import ProbeData, fit_logistic_probe, fit_svm_probes
 from optdom_core.protocols.end_to_end import end_to_end_space
 from optdom_core.schema.domains import DomainSet
@@ -132,6 +133,10 @@ def probes(device: str, small: bool) -> Findings:
     def logistic(each: list[ProbeData]) -> list[Any]:
         return [fit_logistic_probe(problem, 7, seed=0) for problem in each]
 
+    def auto(each: list[ProbeData]) -> list[Any]:
+        domains = torch.arange(len(each[0].z), device=each[0].z.device) // 200
+        return [fit_auto_probe(problem, domains, 7, lambda part: logistic([part])[0]) for problem in each]
+
     shapes = [(300, 16)] if small else [(4000, 256), (500, 1024), (100, 5000)]
     for count, width in shapes:
         data = synthetic("Toy", (count,), 7, width)
@@ -139,6 +144,7 @@ def probes(device: str, small: bool) -> Findings:
             f"SVM on {count} x {width}", partial(compare, data, partial(fit_svm_probes, classes=7))
         )
     yield _checked("logistic", partial(compare, synthetic("Toy", (600,), 7, 16), logistic))
+    yield _checked("auto", partial(compare, synthetic("Toy", (600,), 7, 16), auto))
 
 
 def _write_images(folder: Path, each: int) -> list[Path]:
@@ -185,7 +191,7 @@ def end_to_end(device: str, small: bool) -> Findings:
         )
         settings: dict[str, Value] = {"batch_size": 4, "image_size": 64, "steps": 3, "checkpoint_steps": 1}
         grid = partial(Grid, experiment="end-to-end", space=end_to_end_space, draws=1, seeds=1)
-        for row in ("cad",) if small else ("erm", "cad", "coral"):
+        for row in ("cad",) if small else ("erm", "cad", "coral", "fishr", "sagm", "miro+swad", "erm++"):
             specs = grid(algorithms=(row,), settings=settings | {"lr": 1e-3}).expand([data.info])[:1]
             expected = run(specs, data, Context(precision="float32"))
             for precision in ("float32", "bfloat16", "auto"):

@@ -9,6 +9,7 @@ import shutil
 import pytest
 import torch
 
+from export_helpers import predictions
 from helpers import TESTS, run_trial
 from laion_helpers import load_colours
 from optdom.sweeps.cli import main
@@ -22,6 +23,7 @@ from optdom_core.schema.records import Record
 from optdom_core.storage.store import Store
 from own_code import edit, run
 from small_grids import GRIDS, command, write_data
+from small_network import CASES, small_problem, small_spec
 from tiny_images import Remembering
 from without_ray import replace_ray
 
@@ -96,3 +98,29 @@ def test_a_copy_with_its_package_names_the_same_trial_and_resumes_from_its_objec
     now = run_trial(then.spec, data, Remembering(read_state(OWN_CODE / "calm-state.pt")["state"]))
     assert now.provenance["resumed_at"] == 4
     assert now.checkpoints[-1].metrics == pytest.approx(then.checkpoints[-1].metrics, rel=1e-4)
+
+
+METHODS = TESTS / "formats/methods-3"
+EXPECTED = json.loads((METHODS / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("model", ["ensemble", "tower", "auto"])
+def test_models_of_format_3_still_predict_the_same(model, capsys):
+    inputs = METHODS / "features.npz" if model == "auto" else TESTS / "formats/model-1/images"
+    found = predictions(capsys, METHODS / f"{model}.safetensors", inputs)
+    classes, margins = zip(*EXPECTED[model], strict=True)
+    assert tuple(line["class"] for line in found) == classes
+    assert [float(line["margin"]) for line in found] == pytest.approx(margins, abs=2e-3)
+
+
+def test_the_leading_rows_keep_their_ids_and_resume_from_their_saved_states(tmp_path):
+    data = small_problem(tmp_path)
+    specs = {name: small_spec(data, row, **settings) for name, (row, settings) in CASES.items()}
+    assert {name: spec.id for name, spec in specs.items()} == EXPECTED["ids"]
+    stages = {path.stem: read_state(path)["state"] for path in METHODS.glob("stages/*.pt")}
+    for name in ("swad", "diwa-restricted"):
+        fresh, resumed = Remembering(), Remembering(read_state(METHODS / f"{name}-state.pt")["state"], stages)
+        undisturbed, now = (run_trial(specs[name], data, each).checkpoints[0] for each in (fresh, resumed))
+        assert len(resumed.saved) < len(fresh.saved) - 5 and now.metrics == pytest.approx(
+            undisturbed.metrics, rel=1e-3
+        )

@@ -179,7 +179,10 @@ class RowKey:
     @property
     def members(self) -> int:
         """The number of draws that each of its trials combines into one model, or 0 if it combines none."""
-        return 0 if self.is_own else int(dict(self.settings).get(MEMBERS, 0))
+        combines = (
+            not self.is_own and self.algorithm in BUILT_IN_ROWS and BUILT_IN_ROWS[self.algorithm].combines
+        )
+        return int(dict(self.settings).get(MEMBERS, 0)) if combines else 0
 
 
 def draw_key(spec: RunSpec) -> tuple[RowKey, int, int]:

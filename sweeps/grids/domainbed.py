@@ -58,6 +58,8 @@ class Grid:
     validation_domain: str | None = None
     holdout_fraction: float = OUT_FRACTION
     settings: dict[str, Value] = field(default_factory=dict)
+    # Whether the setting `lr` is a preset's. That suits Adam on a ResNet, and would ruin an image-text model.
+    has_preset_rate: bool = False
     # These two go together: they are the name and the search space of the experiment's `TrialKind`.
     experiment: str = "frozen"
     space: SpaceOf = frozen_space
@@ -145,6 +147,8 @@ class Grid:
         """Yield the trials of one cell, for every seed and draw."""
         row, space = row_named(algorithm), self.space(info.name, info.backbone, algorithm)
         settings = {name: value for name, value in self.settings.items() if name in space}
+        if self.has_preset_rate and row.network.cosine_adamw:
+            del settings["lr"]
         if row.combines:
             # Each member draws for itself. Their number is a setting, so that two budgets are never pooled.
             settings = {MEMBERS: max(FEWEST_MEMBERS, self.draws)} | settings

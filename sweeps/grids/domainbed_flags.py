@@ -40,6 +40,7 @@ def grids_from_flags(
             if flags.holdout_fraction is None
             else flags.holdout_fraction,
             search="optuna-pruned" if flags.prune else flags.search,
+            has_preset_rate="lr" in usual.settings and "lr" not in settings,
             settings={name: value for name, value in usual.settings.items() if name in own} | settings,
         )
         for settings in parse_setting_lists([*flags.set, *fixed], known)

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from argparse import ArgumentParser
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +17,7 @@ from optdom.analysis import load_predictions
 from optdom.analysis.results.load import Trial, group_rows
 from optdom.analysis.selection.cells import compute_cells
 from optdom.analysis.tables.layout import build_tables
-from optdom.sweeps.end_to_end import PAPER
+from optdom.sweeps.end_to_end import PAPER, add_flags, grids_and_backbone
 from optdom.trainables.readers.stored_features import write_stored
 from optdom_core.protocols.end_to_end import end_to_end_space
 from optdom_core.protocols.spaces import draw_from
@@ -140,6 +141,17 @@ def test_a_mistake_is_named_before_any_trial(
 @pytest.mark.parametrize("row", ["erm++", "lp-ft", "diwa", "clipood"])
 def test_a_row_that_needs_a_backbone_says_so_on_frozen_features(capsys, files, row):
     assert "optdom end-to-end" in command(capsys, "sweep", "--algorithms", row, code=2)[1]
+
+
+@pytest.mark.parametrize(("given", "rates"), [([], [3e-4, 5e-6]), (["--set", "lr=0.1"], [0.1, 0.1])])
+def test_the_reduced_preset_leaves_an_image_text_method_its_own_rate(given, rates):
+    add_flags(parser := ArgumentParser())
+    flags = parser.parse_args(
+        ["--preset", "reduced", "--algorithms", "erm", "clipood", "--targets", "a", *given]
+    )
+    ((grid,), _) = grids_and_backbone(flags, {})
+    specs = grid.expand([replace(toy_data().info, prompts="some")])
+    assert [(spec.hparams["lr"], spec.hparams["steps"]) for spec in specs] == [(rate, 120) for rate in rates]
 
 
 def published(backbone, rule, *rows, **grid):

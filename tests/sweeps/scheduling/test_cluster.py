@@ -318,6 +318,21 @@ def test_a_submitted_file_of_flags_takes_the_users_algorithm_to_the_nodes(cluste
 
 
 @pytest.mark.slow
+def test_a_combination_keeps_its_runs_on_the_driver_while_two_nodes_train_them(cluster, out):
+    words = stripes_command(
+        write_stripes(out.with_name("data")), "eoa", steps=41, checkpoint_steps=20, members=3
+    )
+    spread = [*words, "--out", out, "--address", ADDRESS, "--workers-per-trial", 2]
+    process = start(*spread)
+    wait_for(lambda: list(out.glob("checkpoints/*/stages/draw-0.pt")), "a finished run", timeout=400)
+    process.kill()
+    process.communicate()
+    optdom(*spread)
+    (record,) = Store(out).records()
+    assert (record.provenance["workers"], record.checkpoints[0].metrics["members_used"]) == (2, 3)
+
+
+@pytest.mark.slow
 def test_one_trial_trains_across_two_nodes_and_resumes_after_the_driver_is_killed(cluster, out, request):
     """The nodes see neither the images nor the checkpoints."""
     words = stripes_command(write_stripes(out.with_name("data")), "cad", steps=61, checkpoint_steps=20)

@@ -60,6 +60,48 @@ def test_a_trial_whose_worker_is_killed_resumes_and_ends_as_an_undisturbed_one(t
 
 
 @pytest.mark.ray
+def test_a_killed_sweep_goes_on_from_the_runs_that_a_combination_had_finished(tmp_path, request):
+    words = stripes_command(
+        write_stripes(tmp_path), "diwa-restricted", steps=41, checkpoint_steps=20, members=4
+    )
+    process = start(*words, "--out", out := tmp_path / "runs")
+    wait_for(lambda: list(out.glob("checkpoints/*/stages/draw-1.pt")), "two finished runs")
+    for each in [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]:
+        with suppress(psutil.Error):
+            each.kill()
+    process.wait()
+    (stages,) = out.glob("checkpoints/*/stages")
+    # One run's file is torn, so it must be trained again. The others' must not be.
+    (stages / "draw-1.pt").write_bytes(b"torn")
+    kept = {name: shutil.copy2(stages / name, tmp_path / name) for name in ("probe.pt", "draw-0.pt")}
+    process = start(*words, "--out", out)
+    wait_for(lambda: read_state(stages / "draw-1.pt"), "the torn run")
+    assert all((stages / name).stat().st_mtime_ns == copy.stat().st_mtime_ns for name, copy in kept.items())
+    finish(process)
+    assert list(out.glob("checkpoints/*")) == []
+
+    request.getfixturevalue("without_ray")
+    assert main([*words, "--out", str(tmp_path / "undisturbed")]) == 0
+    resumed, undisturbed = (
+        [each.outcome for each in Store(at).records()] for at in (out, tmp_path / "undisturbed")
+    )
+    assert resumed == undisturbed
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_a_finished_run_is_kept_on_the_drivers_disk(tmp_path, monkeypatch, on_cluster):
+    monkeypatch.setattr("optdom.trainables.sources.driver_disk.on_driver", lambda call, *given: call(*given))
+    monkeypatch.setattr("ray.train.get_checkpoint", lambda: None)
+    monkeypatch.setattr(torch_trainer, "get_device", lambda: "cpu")
+    training = Training(workers=1, use_gpu=False, storage=str(tmp_path), on_cluster=on_cluster)
+    first, second = (torch_trainer._TrainContext("auto", training, "trial") for _ in range(2))
+    assert first.load_stage("draw-0") is None
+    first.save_stage("draw-0", {"step": 3})
+    first.save_stage("diverged", {})
+    assert (second.load_stage("draw-0"), second.load_stage("diverged")) == ({"step": 3}, {})
+
+
+@pytest.mark.ray
 def test_a_killed_controller_frees_its_worker_and_later_trials_start_only_their_own(tmp_path):
     words, out = stripes_command(write_stripes(tmp_path), "erm", steps=2), tmp_path / "runs"
     process, seen = start(*words, "--seeds", 2, "--workers", 1, "--out", out), {}
