@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from optdom_core.protocols.leading_rows import without_average
 from optdom_core.protocols.rows import row_named
 from optdom_core.schema.records import UNRECORDED
 from optdom_core.schema.specs import RunSpec
@@ -56,7 +57,7 @@ def in_float32(asked: str) -> Arithmetic:
 
 def for_head(asked: str, spec: RunSpec, device: torch.device) -> Arithmetic:
     """Return the arithmetic of a frozen trial. A user's code gets bfloat16 only if that is named."""
-    checked = not spec.algorithm_code and spec.algorithm not in _FLOAT32_ROWS
+    checked = not spec.algorithm_code and without_average(spec.algorithm)[0] not in _FLOAT32_ROWS
     automatic = asked == "auto" and checked and has_bfloat16(device)
     if row_named(spec.algorithm).trains and (automatic or asked == "bfloat16"):
         return Arithmetic("bfloat16")

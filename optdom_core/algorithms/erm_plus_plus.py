@@ -35,7 +35,7 @@ class RefreshedAverage(MovingAverage):
     def follow(self, update: Update) -> None:
         """Add the new weights, and pass the step's batch through the average in training mode."""
         super().follow(update)
-        if self.hparams["freeze_bn"]:
+        if self.hparams["freeze_bn"] or not any(name.endswith("running_mean") for name in self.mean):
             return
         step: Any = update
         own = {

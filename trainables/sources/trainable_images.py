@@ -62,7 +62,8 @@ class ImageEncoder(nn.Module):
 
     def trains_batch_norm(self, spec: RunSpec) -> bool:
         """Return whether this trial normalises some layer by the statistics of its batches."""
-        is_free = "freeze_bn" in row_named(spec.algorithm).network.space and not spec.hparams["freeze_bn"]
+        # A user's row may mean something else by that name.
+        is_free = not (spec.algorithm_code or spec.hparams.get("freeze_bn", True))
         return is_free and any(isinstance(module, _BATCH_NORM) for module in self.modules())
 
     def train(self, mode: bool = True) -> Self:
