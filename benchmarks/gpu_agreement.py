@@ -17,7 +17,7 @@ from optdom.trainables.devices import Resident, one_thread
 from optdom.trainables.precision import for_extraction
 from optdom.trainables.training.context import Context
 from optdom.trainables.trials import frozen
-from optdom_core.probes.auto import fit_auto_probe
+from optdom_core.probes.auto.blend import fit_auto_probe
 from optdom_core.probes.linear import ProbeData, fit_logistic_probe, fit_svm_probes
 from optdom_core.protocols.end_to_end import end_to_end_space
 from optdom_core.schema.domains import DomainSet

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import multiprocessing
 from types import SimpleNamespace
 
 import pytest
@@ -20,6 +19,7 @@ from optdom_core.models.model import Model
 from optdom_core.plugins import Plugin
 from own_code import run
 from tiny_images import Remembering, open_stripes, own_stripe_spec, stripes_command, write_stripes
+from two_workers import on_two_workers
 
 CPU = torch.device("cpu")
 EXAMPLES = {name: f"{ROOT}/examples/{name.lower()}.py:{name}" for name in ("SAM", "Fish", "MIRO", "SWAD")}
@@ -101,22 +101,10 @@ def trained(data):
     return found
 
 
-def as_one_of_two(rank, data, folder):
-    torch.distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
-    torch.save(trained(data), folder / f"{rank}.pt")
-
-
-def test_two_workers_train_as_one(data, tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    alone, fork = trained(data), multiprocessing.get_context("fork")
-    workers = [
-        fork.Process(target=as_one_of_two, args=(rank, data, tmp_path), daemon=True) for rank in (0, 1)
-    ]
-    for worker in workers:
-        worker.start()
-    for rank, worker in enumerate(workers):
-        worker.join(200)
-        for name, (moves, loss) in torch.load(tmp_path / f"{rank}.pt").items():
+def test_two_workers_train_as_one(data, tmp_path):
+    alone = trained(data)
+    for shared in on_two_workers(trained, data, tmp_path):
+        for name, (moves, loss) in shared.items():
             assert (moves - alone[name][0]).norm() < 2e-3 * moves.norm(), name
             assert loss == pytest.approx(alone[name][1], rel=1e-3), name
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from optdom_core.probes.column_scales import rescaled
+from optdom_core.probes.auto.column_scales import rescaled
 from optdom_core.probes.steady import RESCALINGS
 
 _ROWS_AT_ONCE = 1024

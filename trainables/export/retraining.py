@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from optdom_core.algorithms.base import Algorithm
 from optdom_core.errors import UserError
-from optdom_core.probes.auto import AutoProbe
+from optdom_core.probes.auto.blend import AutoProbe
 from optdom_core.probes.confidence import as_kept, predictions_of
 from optdom_core.protocols.rows import row_named
 from optdom_core.schema.domains import DomainSet

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from optdom_core.models.model import Model
-from optdom_core.probes.auto import fit_auto_probe
+from optdom_core.probes.auto.blend import fit_auto_probe
 from optdom_core.probes.confidence import as_kept
 from optdom_core.probes.gda import fit_gda_probe
 from optdom_core.probes.linear import (

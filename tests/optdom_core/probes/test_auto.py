@@ -9,9 +9,9 @@ from sklearn.linear_model import Ridge
 from helpers import run_trial
 from optdom.sweeps.grids.domainbed import Grid
 from optdom.trainables.datasets.digits import rotated_digits
-from optdom_core.probes.auto import fit_auto_probe
+from optdom_core.probes.auto.blend import fit_auto_probe
+from optdom_core.probes.auto.ridges import Ridges
 from optdom_core.probes.linear import ProbeData, fit_svm_probes
-from optdom_core.probes.ridges import Ridges
 
 DIGITS = rotated_digits()
 

@@ -1,6 +1,5 @@
 """End-to-end trials, without Ray."""
 
-import multiprocessing
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -22,8 +21,8 @@ from optdom.trainables.training.context import Context
 from optdom.trainables.training.learner import ModelLearner
 from optdom.trainables.training.sampling import domainbed_course
 from optdom.trainables.trials import network_run
-from optdom_core.tensors.collectives import worker_rank
 from tiny_images import BACKBONE, Remembering, open_stripes, stripe_spec, stripes_command, write_stripes
+from two_workers import on_two_workers
 
 # Weights under which each penalty matters, with every kind of state and randomness in play.
 STRONG = {
@@ -63,25 +62,11 @@ def gradients_and_embeddings(data):
     return found
 
 
-def as_one_of_two(rank, data, folder):
-    torch.distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
-    torch.save(gradients_and_embeddings(data), folder / f"{worker_rank()}.pt")
-
-
 def test_two_workers_give_one_workers_gradients(data, tmp_path, monkeypatch):
     """Five examples a domain, so the shares are uneven."""
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setitem(image_inputs._PIXELS_AT_ONCE, "cpu", 5 * 16**2)
     alone = gradients_and_embeddings(data)
-    fork = multiprocessing.get_context("fork")
-    workers = [
-        fork.Process(target=as_one_of_two, args=(rank, data, tmp_path), daemon=True) for rank in (0, 1)
-    ]
-    for worker in workers:
-        worker.start()
-    for rank, worker in enumerate(workers):
-        worker.join(200)
-        shared = torch.load(tmp_path / f"{rank}.pt")
+    for shared in on_two_workers(gradients_and_embeddings, data, tmp_path):
         for key, truth in alone.items():
             assert (shared[key] - truth).norm() < 1e-5 * truth.norm(), key
     for name in set(ALGORITHMS) - {"erm"}:

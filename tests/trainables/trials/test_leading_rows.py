@@ -1,7 +1,6 @@
 """The leading methods as trials: resumed, on two workers, kept from the target, and in a short run."""
 
 import math
-import multiprocessing
 from dataclasses import replace
 
 import numpy as np
@@ -24,6 +23,7 @@ from optdom_core.averaging.diwa import mean_of_runs
 from optdom_core.protocols.end_to_end import run_within, with_counts_scaled
 from small_network import CASES, shown_pixels, small_problem, small_spec
 from tiny_images import Remembering
+from two_workers import on_two_workers
 
 CPU = torch.device("cpu")
 ROWS = {name: case for name, case in CASES.items() if name != "erm"} | {
@@ -67,22 +67,10 @@ def on_this_worker(data):
     return found
 
 
-def as_one_of_two(rank, data, folder):
-    torch.distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
-    torch.save(on_this_worker(data), folder / f"{rank}.pt")
-
-
-def test_two_workers_train_as_one(data, tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    alone, fork = on_this_worker(data), multiprocessing.get_context("fork")
-    workers = [
-        fork.Process(target=as_one_of_two, args=(rank, data, tmp_path), daemon=True) for rank in (0, 1)
-    ]
-    for worker in workers:
-        worker.start()
-    for rank, worker in enumerate(workers):
-        worker.join(200)
-        torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), alone, rtol=0, atol=1e-4)
+def test_two_workers_train_as_one(data, tmp_path):
+    alone = on_this_worker(data)
+    for shared in on_two_workers(on_this_worker, data, tmp_path):
+        torch.testing.assert_close(shared, alone, rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["swad-stopped", "erm++", "lp-ft", "diwa-restricted", "eoa", "wise-ft"])

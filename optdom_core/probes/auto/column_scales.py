@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .steady import squash
+from ..steady import squash
 
 # No column is left more than this many times as large as the median one, nor magnified by over its root.
 _MOST_UNEVEN = 10.0
