@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from optdom.analysis.results.published import method_figures
 from optdom.analysis.tables.formats import text_grid
 from optdom_core.protocols.benchmarks import BENCHMARKS
-from optdom_core.protocols.leading_rows import AVERAGES
-from optdom_core.protocols.rows import OWN_ROWS, ROWS
+from optdom_core.protocols.end_to_end import FEWEST_MEMBERS
+from optdom_core.protocols.leading_rows import AVERAGES, MEMBERS
+from optdom_core.protocols.rows import OWN_ROWS, ROWS, row_named
 
 from ..grids.domainbed import has_row
 from ..grids.own_rows import register_plugins, row_names
@@ -39,8 +40,9 @@ def _section(title: str, lines: Iterable[Iterable[object]]) -> str:
 
 
 def _spaces(name: str) -> list[str]:
+    members = {MEMBERS: f"as --hparams, and at least {FEWEST_MEMBERS}"} if row_named(name).combines else {}
     return [
-        _section(f"{name}, {trials.name} (default; draws)", trials.space("", "", name).items())
+        _section(f"{name}, {trials.name} (default; draws)", {**trials.space("", "", name), **members}.items())
         for trials in TRIAL_KINDS.values()
         if trials.space and has_row(trials.space, name)
     ]
