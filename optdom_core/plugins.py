@@ -68,8 +68,11 @@ class Plugin:
 
         Unless it is to stand `alone`, as a backbone does, the user's modules that it imports are read too.
         """
-        if not alone and (parts := without_average(reference))[1] and not without_average(parts[0])[1]:
-            return replace(cls.read(parts[0]), average=parts[1])
+        base, average = without_average(reference)
+        if average and not alone:
+            if (plugin := cls.read(base)).average:
+                raise UserError(f"{reference}: {plugin.word} averages already")
+            return replace(plugin, average=average)
         place, _, attribute = reference.rpartition(":")
         if not (place and attribute.isidentifier()):
             raise UserError(f"{reference}: name the object too, as FILE.py:OBJECT")

@@ -6,7 +6,7 @@ from ..results.log_programs import TRAINS_BACKBONE
 from ..results.rows import RowKey
 from ..selection.cells import Cell
 from ..selection.measures import Measure
-from .layout import paper_figure
+from .layout import THE_PAPER, paper_figure
 from .names import field_value
 
 
@@ -38,11 +38,13 @@ def cell_facts(cell: Cell) -> dict[str, Any]:
         "row": cell.row.label,
         "experiment": experiment_of(key),
         "search": key.search,
-    } | protocol_facts(key, cell.measure)
+        **protocol_facts(key, cell.measure),
+        "paper_source": (paper.origin or THE_PAPER) if paper else "",
+    }
 
 
 def protocol_facts(key: RowKey, measure: Measure) -> dict[str, Any]:
-    """Return the last columns of a line of `table` or `compare`: its metrics and its domains' roles."""
+    """Return the columns of a line of `table` or `compare` that name its metrics and its domains' roles."""
     roles = key.roles
     return {
         "metric": measure.metric,

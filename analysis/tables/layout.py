@@ -15,8 +15,9 @@ from .names import headings
 
 INCOMPLETE, DIVERGED = "*", "!"
 _ERROR_NOTE = "+/- is the standard error: the population standard deviation over seeds, divided by sqrt(n)."
+THE_PAPER = "Ruan, Dubois and Maddison (2022)"
 _PAPER_NOTE = (
-    "Paper: Ruan, Dubois and Maddison (2022), as printed. For frozen backbones its +/- is the standard "
+    f"Paper: {THE_PAPER}, as printed. For frozen backbones its +/- is the standard "
     "deviation, not divided by sqrt(n)."
 )
 

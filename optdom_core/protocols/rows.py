@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext
 
-from ..errors import UserError, unknown_name
+from ..errors import UserError, did_you_mean, unknown_name
 from ..schema.specs import RunSpec
 from .leading_rows import AVERAGES, LEADING_ROWS, averaged, can_be_averaged, without_average
 from .row import Row
@@ -133,7 +133,12 @@ def row_named(name: str) -> Row:
     if (base := without_average(name)[0]) in BUILT_IN_ROWS:
         reason = "averages already" if BUILT_IN_ROWS[base].trains else "trains no weights to average"
         raise UserError(f"{name}: {base} {reason}")
-    raise unknown_name("algorithm", name, (BUILT_IN_ROWS if "+" in name else ROWS) | OWN_ROWS)
+    if "+" in name:
+        raise UserError(
+            f"unknown algorithm {name!r}.{did_you_mean(name, BUILT_IN_ROWS)} "
+            f"A row of `optdom list` can be followed by +{' or +'.join(AVERAGES)}."
+        )
+    raise unknown_name("algorithm", name, ROWS | OWN_ROWS)
 
 
 def own_imports(spec: RunSpec) -> AbstractContextManager[None]:

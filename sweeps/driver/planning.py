@@ -61,6 +61,7 @@ def describe(specs: Sequence[RunSpec], finished: set[str], steps: Mapping[str, S
         lines.append(
             f"{key.dataset} ({key.backbone}) {name}: {cells}"
             f"{counts[1]} seeds x {counts[2]} draws = {math.prod(counts)} trials"
+            + (f" of {key.members} runs" if key.members else "")
             + (f" of {steps_phrase(lengths)}" if lengths else "")
         )
     done = sum(spec.id in finished for spec in specs)

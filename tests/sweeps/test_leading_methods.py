@@ -16,6 +16,7 @@ from image_text_models import tiny_open_clip, tiny_siglip
 from optdom.analysis import load_predictions
 from optdom.analysis.results.load import Trial, group_rows
 from optdom.analysis.selection.cells import compute_cells
+from optdom.analysis.tables.facts import cell_facts
 from optdom.analysis.tables.layout import build_tables
 from optdom.sweeps.end_to_end import PAPER, add_flags, grids_and_backbone
 from optdom.trainables.readers.stored_features import write_stored
@@ -108,7 +109,8 @@ def test_the_budget_of_a_combination_shows_and_two_budgets_stay_apart(
     capsys, files, without_ray, pictures, backbones
 ):
     sweep(capsys, pictures, backbones["timm"], "diwa")
-    table = sweep(capsys, pictures, backbones["timm"], "diwa", more=["--hparams", 3])[0]
+    table, log = sweep(capsys, pictures, backbones["timm"], "diwa", more=["--hparams", 3])
+    assert "1 trials of 3 runs of 6 steps" in log
     assert "1 x 2" in table and "1 x 3" in table and "combined into one model" in table
     lines = csv.DictReader(io.StringIO(command(capsys, "table", "runs", "--format", "csv")[0]))
     assert {line["draws"] for line in lines} == {"2", "3"} and len(list(Store("runs").records())) == 2
@@ -119,8 +121,9 @@ def test_the_budget_of_a_combination_shows_and_two_budgets_stay_apart(
     [
         (["erm+++swad"], [], "erm++ averages already"),
         (["cad+swad+sma"], [], "cad+swad averages already"),
+        (["mine.py:WorstDomain+swad+sma"], [], "WorstDomain+swad averages already"),
         (["probe+swad"], [], "probe trains no weights"),
-        (["cad+swat"], [], "cad+swad"),
+        (["cad+swat"], [], "Did you mean 'cad+swad'"),
         (["gda"], [], "needs frozen features"),
         (["wise-ft"], [], "wise-ft needs a backbone with a text tower;"),
         (["fishr"], ["ema=1"], "ema must be at least 0 and below 1"),
@@ -157,7 +160,10 @@ def test_the_reduced_preset_leaves_an_image_text_method_its_own_rate(given, rate
 def published(backbone, rule, *rows, **grid):
     info = replace(toy_data().info, name="PACS", backbone=backbone, prompts="some")
     specs = replace(PAPER, algorithms=rows, seeds=1, **grid).expand([info])
-    (table,) = build_tables(compute_cells(group_rows(Trial(spec, None) for spec in specs), [rule]))
+    cells = compute_cells(group_rows(Trial(spec, None) for spec in specs), [rule])
+    (table,) = build_tables(cells)
+    assert all(facts["paper_source"] in " ".join(table.notes) for facts in map(cell_facts, cells))
+    assert all(bool(facts["paper_source"]) == bool(facts["paper_mean"]) for facts in map(cell_facts, cells))
     return [entries[-1].mean for _, _, entries in table.rows if "Paper" in table.columns], " ".join(
         table.notes
     )
