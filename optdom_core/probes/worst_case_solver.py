@@ -44,10 +44,12 @@ def fit_logits(inputs: Tensor, labels: Tensor, weights: Tensor, *, classes: int,
     `inputs` comes from `whiten`, and `labels` and `weights` are [n]. Raises ArithmeticError if it does not
     converge.
     """
-    solver = _Solver(inputs, labels, weights, classes, ridge=2 * gap / _FREE_NORM**2)
-    for _ in range(_MAX_STEPS):
-        if solver.step() <= gap:
-            return solver.logits.T
+    # The careful way rounds differently, so it comes second: a recorded result must still repeat exactly.
+    for careful in (False, True):
+        solver = _Solver(inputs, labels, weights, classes, ridge=2 * gap / _FREE_NORM**2)
+        for _ in range(_MAX_STEPS):
+            if solver.step(careful) <= gap:
+                return solver.logits.T
     raise ArithmeticError(f"logistic regression did not converge in {_MAX_STEPS} steps")
 
 
@@ -89,13 +91,20 @@ class _Solver:
         self.q = torch.full_like(self.truth, 1 / classes)
         self.s = (weights.max() / weights).expand_as(self.q)
 
-    def step(self) -> float:
-        """Take one step of the predictor and the corrector, and return the gap that is left."""
+    def step(self, careful: bool) -> float:
+        """Take one step of the predictor and the corrector, and return the gap that is left.
+
+        With logits in the millions, rounding in the heavy examples can outweigh the light ones, unless it is
+        `careful`.
+        """
         q, s = self.q, self.s
         stiffness, mismatch = q / (1 + s), self.logits - q.log()
         factor = self._factor_hessian(stiffness)
 
         def response(push: Tensor) -> Tensor:
+            if careful:
+                # Only differences between classes matter. With the stiffest at 0, nothing large cancels.
+                push = push - push.gather(0, stiffness.argmax(0, keepdim=True))
             return stiffness * (push - (stiffness * push).sum(0) / stiffness.sum(0))
 
         def newton(aim: Tensor | float) -> tuple[Tensor, Tensor, Tensor]:

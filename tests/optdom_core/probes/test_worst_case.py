@@ -67,6 +67,15 @@ def test_overlapping_classes_give_scikit_learns_fit(monkeypatch, products_bytes)
     assert ours.target_accuracy == pytest.approx((chances.argmax(1) == target.labels.numpy()).mean())
 
 
+def test_the_careful_way_takes_over_if_the_plain_one_does_not_converge(monkeypatch):
+    source, target = domains(0, spread=0.15)
+    plain, step = probe_worst_case(source, target, classes=3), logistic._Solver.step
+    monkeypatch.setattr(
+        logistic._Solver, "step", lambda self, careful: step(self, True) if careful else math.inf
+    )
+    assert probe_worst_case(source, target, classes=3) == pytest.approx(plain, rel=1e-3, abs=1e-6)
+
+
 def test_matching_supports_leave_the_wrong_labels_only_their_weight():
     points = Labelled(torch.eye(3).repeat(20, 1), torch.arange(3).repeat(20))
     result = probe_worst_case(points, points, classes=3)
