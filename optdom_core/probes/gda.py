@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from .linear import LinearProbe, ProbeData
+from .linear import LinearProbe, ProbeData, best_on_validation
 from .moments import Moments
 
 _ZERO_SHOT_SCALE = 100
@@ -25,13 +25,12 @@ def fit_gda_probe(data: ProbeData, classes: int, zero_shot: LinearProbe) -> Line
     bias = -(weight * means).sum(1) / 2 - math.log(classes)
     # The weights shrink as width / count, and the authors had few examples. So the range grows with them.
     highest = _POWERS[1] + max(0, math.floor(math.log10(count / width)))
-    z, truth = data.z[data.validation], data.labels[data.validation]
     candidates = [
         LinearProbe(
             _ZERO_SHOT_SCALE * zero_shot.weight + alpha * weight,
             (alpha * bias).masked_fill(~moments.seen, -torch.inf),
             {"gda_alpha": alpha},
-        ).checked_on(z)
+        )
         for alpha in (10.0**power for power in range(_POWERS[0], highest + 1))
     ]
-    return max(candidates, key=lambda probe: int((probe.predict(z) == truth).sum()))
+    return best_on_validation(candidates, data)

@@ -68,6 +68,14 @@ class LinearProbe:
         return torch.addmm(self.bias.to(z.dtype), z, self.weight.to(z.dtype).T)
 
 
+def best_on_validation(candidates: Sequence[LinearProbe], data: ProbeData) -> LinearProbe:
+    """Return the probe that is right on the most validation rows, or the first of equals."""
+    z, truth = data.z[data.validation], data.labels[data.validation]
+    checked = [probe.checked_on(z) for probe in candidates]
+    correct = torch.stack([(probe.predict(z) == truth).sum() for probe in checked]).tolist()
+    return checked[correct.index(max(correct))]
+
+
 def fit_svm_probes(trials: Sequence[ProbeData], classes: int, *, shortcuts: bool = True) -> list[LinearProbe]:
     """Return for each trial the SVM whose C does best on its validation rows. The smallest C wins a tie."""
     labels = [data.labels[data.train] for data in trials]
@@ -76,13 +84,11 @@ def fit_svm_probes(trials: Sequence[ProbeData], classes: int, *, shortcuts: bool
     for data, seen, path in zip(trials, labels, paths, strict=True):
         # A class that no source domain has is never predicted, as in scikit-learn.
         path[:, torch.bincount(seen, minlength=classes) == 0, -1] = -torch.inf
-        z, truth = data.z[data.validation], data.labels[data.validation]
         candidates = [
-            LinearProbe(weights[:, :-1], weights[:, -1], {"probe_c": c}).checked_on(z)
+            LinearProbe(weights[:, :-1], weights[:, -1], {"probe_c": c})
             for c, weights in zip(C_VALUES, path, strict=True)
         ]
-        correct = torch.stack([(probe.predict(z) == truth).sum() for probe in candidates]).tolist()
-        probes.append(candidates[correct.index(max(correct))])
+        probes.append(best_on_validation(candidates, data))
     return probes
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..errors import UserError
 from ..schema.specs import RunSpec, Value
-from .leading_rows import MEMBERS
+from .leading_rows import MEMBERS, without_average
 from .rows import row_named
 from .spaces import Choice, Power, Space, draw_from
 
@@ -41,7 +41,7 @@ def end_to_end_space(dataset: str, backbone: str, algorithm: str) -> Space:
     if row.combines:
         return {**end_to_end_space(dataset, backbone, row.combines.member), MEMBERS: FEWEST_MEMBERS}
     space = {**batch_and_dropout(dataset), **duration(dataset), "image_size": IMAGE_SIZE, "augment": True}
-    if "discriminator_dropout" in row.space and not row.code:
+    if without_average(algorithm)[0] in ("dann", "cdann") and not row.code:
         space |= {"lr_g": _RATE, "lr_d": _RATE, "weight_decay_g": _DECAY, "weight_decay_d": _DECAY}
         dropout = row.space["discriminator_dropout"]
         assert isinstance(dropout, Choice)
@@ -81,12 +81,11 @@ def run_within(spec: RunSpec, algorithm: str, draw: int) -> RunSpec:
     )
 
 
-def cosine_rate(hparams: dict[str, Value], step: int) -> float:
-    """Return the rate at a step, which rises to `lr` over any warm-up and then falls to 0 on a cosine."""
-    peak, warmup = float(hparams["lr"]), int(hparams.get("warmup_steps", 0))
+def cosine_rate(step: int, *, peak: float, steps: int, warmup: int = 0) -> float:
+    """Return the rate at a step, which rises to `peak` over any warm-up and then falls to 0 on a cosine."""
     if step < warmup:
         return peak * (step + 1) / warmup
-    return peak * (1 + math.cos(math.pi * (step - warmup) / (int(hparams["steps"]) - warmup))) / 2
+    return peak * (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
 
 
 def checkpoint_steps(hparams: dict[str, Value]) -> list[int]:

@@ -11,7 +11,7 @@ from optdom_core.protocols.frozen import SpaceOf, frozen_space
 from optdom_core.protocols.leading_rows import AVERAGES, LIMITS, MEMBERS, without_average
 from optdom_core.protocols.names import is_numbered
 from optdom_core.protocols.rows import OWN_NETWORK, OWN_ROWS, row_named
-from optdom_core.protocols.spaces import Registered, Space, draw_from, drawn_entries
+from optdom_core.protocols.spaces import Drawn, Registered, Space, draw_from, drawn_entries
 from optdom_core.schema.seeding import OUT_FRACTION
 from optdom_core.schema.specs import DataInfo, RunSpec, Value
 
@@ -152,7 +152,7 @@ class Grid:
         if row.combines:
             # Each member draws for itself. Their number is a setting, so that two budgets are never pooled.
             settings = {MEMBERS: max(FEWEST_MEMBERS, self.draws)} | settings
-            space = {name: entry for name, entry in space.items() if name not in drawn_entries(space)}
+            space = {name: entry for name, entry in space.items() if not isinstance(entry, Drawn)}
         search = self.search if drawn_entries(space) else "random"
         own = {"algorithm": row.code, "backbone": info.code}
         for seed, draw in product(range(self.seeds), range(self.draws_of(algorithm))):

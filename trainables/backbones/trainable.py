@@ -14,9 +14,6 @@ from .backbone import Backbone
 class SideBySide(nn.ModuleList):
     """Several networks of one architecture, whose features are joined."""
 
-    def __init__(self, networks: Iterable[nn.Module]) -> None:
-        super().__init__(networks)
-
     def forward(self, pixels: Tensor) -> Tensor:
         """Return the [n, networks * width] features."""
         return torch.cat([network(pixels) for network in self], 1)

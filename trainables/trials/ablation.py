@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import permutations
 from typing import Any
 
@@ -13,6 +14,7 @@ from optdom_core.algorithms.base import Algorithm, Loss, Task
 from optdom_core.losses.objectives import SimCLR, SupCon
 from optdom_core.models.model import Model, build_bottleneck, seeded_weights
 from optdom_core.protocols.ablations import ABLATION_ROWS, AblationRow
+from optdom_core.protocols.end_to_end import cosine_rate
 from optdom_core.schema.domains import Domains, DomainSet
 from optdom_core.schema.records import Checkpoint, Record
 from optdom_core.schema.seeding import seed_hash
@@ -136,7 +138,7 @@ class Ablation:
             lambda parameters, _: torch.optim.Adam(parameters, weight_decay=decay, fused=True),
             seed=spec.stream("noise"),
             half=context.arithmetic.half,
-            learning_rate=lambda step: peak * (1 + math.cos(math.pi * step / steps)) / 2,
+            learning_rate=partial(cosine_rate, peak=peak, steps=steps),
         )
 
     def _build_model(self) -> Model:

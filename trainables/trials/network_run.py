@@ -58,7 +58,13 @@ def prepare(
     """
     row, steps, side = row_named(spec.algorithm), int(spec.hparams["steps"]), int(spec.hparams["image_size"])
     spec, inputs = with_counts_scaled(spec, steps), ImageInputs(data, side, device)
-    hparams, is_cosine = spec.hparams, row.network.cosine_adamw
+    hparams, make_optimiser, rate = spec.hparams, _adam, None
+    if row.network.cosine_adamw:
+        warmup = int(hparams.get("warmup_steps", 0))
+        make_optimiser, rate = (
+            _adamw,
+            partial(cosine_rate, peak=float(hparams["lr"]), steps=steps, warmup=warmup),
+        )
     text: dict[str, Any] = {}
     if row.needs_prompts:
         text = {"prompts": torch.tensor(data.prompts), "logit_scale": data.logit_scale}
@@ -73,10 +79,10 @@ def prepare(
     model.average = build_average(spec, model.to(device), steps)
     learner = ModelLearner(
         model,
-        partial(_adamw if is_cosine else _adam, hparams),
+        partial(make_optimiser, hparams),
         seed=spec.stream("noise"),
         half=arithmetic.half,
-        learning_rate=partial(cosine_rate, hparams) if is_cosine else None,
+        learning_rate=rate,
         validation=SourceValidation.of(spec, data, row_loader(inputs)),
         own_classes=row.own_classes,
     )
